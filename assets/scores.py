@@ -1,0 +1,31 @@
+from collections.abc import Iterator
+
+import dagster as dg
+
+from eval_pipeline.assets.daily import daily_asset, days_of, describe_days
+from eval_pipeline.config import Config
+from eval_pipeline.outcome import Outcome, Scope
+from eval_pipeline.resources import ProjectResource
+
+_FACTS = {
+    "scored": "count(score)",
+    "errors": "count(*) filter (status = 'error')",
+    "coverage": "count(score) / nullif(count(*) filter (status != 'not_applicable'), 0)",
+}
+
+
+def scores_asset(settings: Config) -> dg.AssetsDefinition:
+    check = dg.AssetCheckSpec("coverage", asset="scores", description="At most 5% of each evaluator's rows are errors.")
+
+    @daily_asset(settings, deps=["sessions"], checks=[check])
+    def scores(context: dg.AssetExecutionContext, project: ProjectResource) -> Iterator[dg.MaterializeResult[None]]:
+        """A row for each evaluator and session, turn or tool call."""
+        pipeline, days = project.pipeline(), days_of(context)
+        context.log.info("Wrote %d new scores.", pipeline.score_days(days))
+        describe_days(context, pipeline.lake, "scores", _FACTS)
+        outcome = Outcome(pipeline.lake, Scope(days, pipeline.evaluator_names))
+        coverage = {row["evaluator"]: row["coverage"] for row in outcome.summary if row["coverage"] is not None}
+        result = dg.AssetCheckResult(passed=not outcome.gaps, description="\n".join(outcome.gaps), metadata=coverage)
+        yield dg.MaterializeResult(check_results=[result])
+
+    return scores

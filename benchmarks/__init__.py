@@ -1,0 +1,1 @@
+"""Benchmarks. Run them with `make benchmark`, on an idle machine."""

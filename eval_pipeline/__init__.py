@@ -1,0 +1,50 @@
+"""Evaluate AI agents in batch: traces in, scores in Parquet out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from eval_pipeline.api import backfill as backfill
+    from eval_pipeline.api import score as score
+    from eval_pipeline.api import sweep as sweep
+    from eval_pipeline.definitions import build_definitions as build_definitions
+    from eval_pipeline.errors import IncompleteError as IncompleteError
+    from eval_pipeline.errors import InputError as InputError
+    from eval_pipeline.evaluators.base import Check as Check
+    from eval_pipeline.evaluators.base import Evaluator as Evaluator
+    from eval_pipeline.evaluators.base import evaluator as evaluator
+    from eval_pipeline.evaluators.judge import judge as judge
+    from eval_pipeline.evaluators.score import Score as Score
+    from eval_pipeline.evaluators.score import not_applicable as not_applicable
+    from eval_pipeline.lake import Lake as Lake
+    from eval_pipeline.suites.case import Case as Case
+    from eval_pipeline.traces.session import AgentRun as AgentRun
+    from eval_pipeline.traces.session import ModelCall as ModelCall
+    from eval_pipeline.traces.session import Session as Session
+    from eval_pipeline.traces.session import ToolCall as ToolCall
+    from eval_pipeline.traces.session import ToolDefinition as ToolDefinition
+    from eval_pipeline.traces.session import Turn as Turn
+
+# Each name is imported when it is first used, so that a command loads only the libraries that it needs.
+_NAMES = {
+    "api": ("backfill", "score", "sweep"),
+    "definitions": ("build_definitions",),
+    "errors": ("IncompleteError", "InputError"),
+    "evaluators.base": ("Check", "Evaluator", "evaluator"),
+    "evaluators.judge": ("judge",),
+    "evaluators.score": ("Score", "not_applicable"),
+    "lake": ("Lake",),
+    "suites.case": ("Case",),
+    "traces.session": ("AgentRun", "ModelCall", "Session", "ToolCall", "ToolDefinition", "Turn"),
+}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'eval_pipeline' has no attribute {name!r}")
+        return getattr(import_module(f"eval_pipeline.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted(_MODULES)

@@ -1,0 +1,37 @@
+"""The one definition of a mean, its coverage and its interval."""
+
+from collections.abc import Sequence
+
+Z = 1.959963984540054  # the normal quantile for 95%
+# An evaluator with a greater share of errors than this has not been run in full.
+MAX_ERROR_SHARE = 0.05
+
+
+def summarise(rows: str, groups: Sequence[str]) -> str:
+    """A query that summarises score rows (a table, with any `where`) by some of their columns.
+
+    The interval is Wilson's, for the mean. The turns of one conversation rise and fall together, so its sample size is
+    the effective number of sessions (Kish's), not of rows. It errs on the wide side for graded scores.
+    """
+    by = ", ".join(groups)
+    return f"""
+    with per_session as (
+        select {by}, count(*) as n, count(score) as scored,
+               count(*) filter (status = 'not_applicable') as not_applicable,
+               count(*) filter (status = 'error') as errors,
+               -- Decimals add up to the same total in any order.
+               sum(score::decimal(18, 15)) as total, count(*) filter (passed) as passes
+        from {rows} group by {by}, session_id
+    ), totals as (
+        select {by}, sum(n)::bigint as n, sum(scored)::bigint as n_scored,
+               sum(not_applicable)::bigint as n_not_applicable, sum(errors)::bigint as n_errors,
+               n_scored / nullif(sum(n - not_applicable), 0) as coverage,
+               sum(total)::double / nullif(n_scored, 0) as mean, sum(passes) / nullif(n_scored, 0) as pass_rate,
+               {Z * Z} * sum(scored * scored) / nullif(n_scored * n_scored, 0) as k
+        from per_session group by {by}
+    )
+    select * exclude (k),
+           if(mean = 0, 0, (mean + k / 2 - sqrt(k * mean * (1 - mean) + k * k / 4)) / (1 + k)) as ci_low,
+           if(mean = 1, 1, (mean + k / 2 + sqrt(k * mean * (1 - mean) + k * k / 4)) / (1 + k)) as ci_high
+    from totals order by {by}
+    """

@@ -1,0 +1,69 @@
+"""The commands, for Python. Each returns a pandas DataFrame."""
+
+import logging
+from collections.abc import Sequence
+from datetime import date
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from eval_pipeline.config import Config, load_config
+from eval_pipeline.outcome import Outcome
+from eval_pipeline.pipeline import Pipeline, backfill_days, sweep_days
+from eval_pipeline.times import parse_day
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+log = logging.getLogger(__name__)
+Location = str | PathLike[str]
+
+
+def score(
+    paths: Location | Sequence[Location],
+    *,
+    evaluators: Sequence[Any] | None = None,
+    lake: Location | None = None,
+    config: Location | None = None,
+    refetch: bool = False,
+) -> "pd.DataFrame":
+    """Scores the sessions in files or folders of traces, and returns their rows of `scores`.
+
+    `evaluators` takes the place of the configuration's, and may hold the same entries, or decorated functions.
+    """
+    given = [paths] if isinstance(paths, str | PathLike) else paths
+    pipeline = Pipeline(load_config(config, lake), evaluators)
+    return _warned(pipeline.score_files([Path(path) for path in given], refetch)).scores()
+
+
+def sweep(
+    day: date | str | None = None, *, lake: Location | None = None, config: Location | None = None
+) -> "pd.DataFrame":
+    """Evaluates a day (by default yesterday, in UTC) and the lookback before it. Returns their `daily_scores`."""
+    settings = load_config(config, lake)
+    return _run(settings, sweep_days(settings, None if day is None else parse_day(day)))
+
+
+def backfill(
+    first: date | str,
+    last: date | str,
+    *,
+    refetch: bool = False,
+    lake: Location | None = None,
+    config: Location | None = None,
+) -> "pd.DataFrame":
+    """Does what is missing or stale from `first` to `last`, both included. Returns their `daily_scores`."""
+    settings = load_config(config, lake)
+    return _run(settings, backfill_days(settings, parse_day(first), parse_day(last)), refetch)
+
+
+def _run(config: Config, days: list[date], refetch: bool = False) -> "pd.DataFrame":
+    from eval_pipeline.launch import run_days  # Dagster is slow to import
+
+    return _warned(run_days(config, days, refetch)).daily_scores()
+
+
+def _warned(outcome: Outcome) -> Outcome:
+    for sentence in (*outcome.warnings, *outcome.gaps):
+        log.warning("%s", sentence)
+    return outcome

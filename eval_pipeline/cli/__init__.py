@@ -1,0 +1,56 @@
+"""The command line. Each command imports what it needs as it runs, so that the light ones start quickly."""
+
+import errno
+import logging
+import os
+import sys
+
+import typer
+
+from eval_pipeline.cli import check, demo, evaluators, init, score, show, sql, sweep, ui
+from eval_pipeline.cli.options import Config, Lake, shared
+from eval_pipeline.cli.output import note
+from eval_pipeline.errors import IncompleteError, PipelineError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    demo.demo,
+    init.init,
+    score.score,
+    sweep.sweep,
+    sweep.backfill,
+    sql.sql,
+    show.show,
+    evaluators.evaluators,
+    check.check,
+    ui.ui,
+):
+    app.command()(command)
+
+
+@app.callback()
+def _options(config: Config = None, lake: Lake = None) -> None:
+    """Evaluate AI agents in batch: traces in, scores in Parquet out.
+
+    Exit codes: 0 done; 2 bad usage, configuration or input; 3 incomplete.
+    """
+    shared.update(config=config, lake=lake)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage(), "yellow")
+
+
+def main() -> None:
+    logging.getLogger("eval_pipeline").addHandler(_Notes(logging.WARNING))
+    try:
+        app(prog_name="eval-pipeline")
+    except PipelineError as error:
+        note(str(error), "red")
+        sys.exit(error.exit_code)
+    except OSError as error:
+        if error.errno == errno.EPIPE:  # as under `| head`
+            os._exit(0)
+        note(f"{error}. What was finished is kept; fix the cause and run the command again.", "red")
+        sys.exit(IncompleteError.exit_code)

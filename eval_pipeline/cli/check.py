@@ -1,0 +1,26 @@
+from eval_pipeline.cli.options import Config, Format, Lake, Output, load
+from eval_pipeline.cli.output import print_rows
+
+
+def check(format: Output = Format.table, config: Config = None, lake: Lake = None) -> None:
+    """Check the configuration, the sources and the judge. Nothing is written or paid for."""
+    from eval_pipeline.pipeline import Pipeline
+
+    settings = load(config, lake)
+    pipeline = Pipeline(settings)
+    root = pipeline.lake.store.root
+    rows = [
+        ("configuration", str(settings.path or "none: the defaults apply")),
+        ("lake", f"{root}{'' if root.exists() else ' (to be created)'}"),
+        ("evaluators", ", ".join(pipeline.evaluator_names)),
+    ]
+    if settings.sources:
+        rows += [(f"source {name}", source.check()) for name, source in pipeline.sources().items()]
+    if settings.judge:
+        import asyncio
+
+        from eval_pipeline.models.client import Client
+
+        with settings.using("judge"):
+            rows.append(("judge", asyncio.run(Client(settings.judge).check())))
+    print_rows(("checked", "result"), rows, format)

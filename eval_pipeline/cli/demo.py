@@ -1,0 +1,83 @@
+import shlex
+import shutil
+import sys
+from datetime import timedelta
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from eval_pipeline.cli.init import write_project
+from eval_pipeline.cli.options import Config, Format, Lake, load
+from eval_pipeline.cli.output import console, note, print_table
+from eval_pipeline.cli.summary import report
+from eval_pipeline.errors import InputError
+from eval_pipeline.times import day_range, today
+
+_TREND = """
+select day, agent_version, max(n) filter (evaluator = 'searched_stock') as sessions,
+       max(pass_rate) filter (evaluator = 'searched_stock') as searched,
+       max(pass_rate) filter (evaluator = 'offer_is_in_stock') as in_stock,
+       max(pass_rate) filter (evaluator = 'no_tool_errors') as no_errors
+from daily_scores group by all order by all
+"""
+FIND_THE_CAUSE = (
+    "select agent_version, name, count(*) as calls from tool_calls join sessions using (session_id) "
+    "where name like 'search%' group by all order by all"
+)
+_EXAMPLE = "select min(session_id) as id from scores where evaluator = 'searched_stock' and not passed"
+
+
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put the project.")] = Path("demo"),
+    config: Config = None,
+    lake: Lake = None,
+) -> None:
+    """Make an example project, and evaluate two weeks of its agent's traffic."""
+    package = files("eval_pipeline.demo")
+    template, path = (package / "evals.yaml").read_text(), folder / "evals.yaml"
+    ours = path.is_file() and path.read_text().startswith(template.partition("\n")[0])
+    if not ours and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not empty. Give a new folder: eval-pipeline demo DIR")
+
+    from eval_pipeline.demo.traffic import DAYS, RELEASE_DAY, write_traffic
+    from eval_pipeline.launch import run_days
+
+    start = str(today() - timedelta(days=DAYS))
+    write_project(
+        folder,
+        {"evals.yaml": template.replace("START", start), "dealer_checks.py": (package / "checks.py").read_text()},
+    )
+    settings = load(str(path), lake)
+    days = day_range(settings.start, settings.start + timedelta(days=DAYS - 1))
+    note(
+        "A real Strands agent answers a car dealer's customers, with real tools, traced by the OpenTelemetry SDK.\n"
+        f"Its model is scripted, and its clock is set to cover {DAYS} days. Version 1.5.0 ships on day {RELEASE_DAY}.\n"
+        "No model is called, so there are no judge scores: all the evaluators here are code.\n"
+    )
+    write_traffic(folder / "traces", days)
+    outcome = run_days(settings, days)
+    report(outcome, Format.table)
+
+    out = console()
+    out.print("\nPass rates by day", style="bold")
+    trend = [
+        [str(row["day"]), str(row["agent_version"]), str(row["sessions"]), *map(_bar, list(row.values())[3:])]
+        for row in outcome.lake.rows(_TREND)
+    ]
+    print_table(("day", "version", "sessions", "searched_stock", "offer_is_in_stock", "no_tool_errors"), trend)
+
+    program = "eval-pipeline" if shutil.which("eval-pipeline") else shlex.quote(sys.argv[0])
+    where = f"--config {shlex.quote(str(path))}" + (f" --lake {shlex.quote(lake)}" if lake else "")
+    for purpose, command in (
+        ("Find the regression", f'sql {where} "{FIND_THE_CAUSE}"'),
+        ("Read a failing conversation", f"show {where} {outcome.lake.rows(_EXAMPLE)[0]['id']}"),
+        ("See the pipeline in Dagster", f"ui {where}"),
+    ):
+        out.print(f"\n{purpose}:", style="bold")
+        out.print(f"  {program} {command}", soft_wrap=True)
+
+
+def _bar(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate:4.0%} {'█' * round(rate * 8)}"

@@ -1,0 +1,50 @@
+"""Prints what `score`, `sweep` and `backfill` found."""
+
+from typing import TYPE_CHECKING, Any
+
+from eval_pipeline.cli.options import Format
+from eval_pipeline.cli.output import note, print_records, print_table
+from eval_pipeline.errors import IncompleteError
+
+if TYPE_CHECKING:
+    from eval_pipeline.outcome import Outcome
+
+_HEADINGS = ("evaluator", "mean", "95% interval", "pass rate", "scored", "coverage", "n/a", "errors")
+
+
+def report(outcome: "Outcome", format: Format) -> None:
+    from eval_pipeline.outcome import plural
+
+    counts, days = outcome.scope.counts, outcome.scope.days
+    read = f"Read {plural(counts['spans_read'], 'span')} from {plural(counts['parts_read'], 'file')}"
+    if copies := counts["spans_read"] - counts["spans_stored"]:
+        read += f", {copies:,} of them duplicates"
+    if unchanged := counts["parts"] - counts["parts_read"]:
+        read += f"; {plural(unchanged, 'file')} unchanged"
+    when = f"on {days[0]}" if len(days) == 1 else f"from {days[0]} to {days[-1]}"
+    note(f"{read}. {plural(outcome.sessions['n'], 'session')} {when}, in {outcome.lake.store.root}.")
+
+    if format is not Format.table:
+        print_records(outcome.summary, format)
+    elif outcome.summary:
+        print_table(_HEADINGS, [_cells(row) for row in outcome.summary], [False, *[True] * 7])
+    for warning in outcome.warnings:
+        note(warning, "yellow")
+    if outcome.gaps:
+        raise IncompleteError("\n".join([*outcome.gaps, "The run is incomplete. Errors are tried again next time."]))
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    def shown(template: str, *names: str) -> str:
+        return "-" if row[names[0]] is None else template.format(*(row[name] for name in names))
+
+    return [
+        row["evaluator"],
+        shown("{:.3f}", "mean"),
+        shown("{:.2f} to {:.2f}", "ci_low", "ci_high"),
+        shown("{:.1%}", "pass_rate"),
+        shown("{:,}", "n_scored"),
+        shown("{:.1%}", "coverage"),
+        shown("{:,}", "n_not_applicable"),
+        shown("{:,}", "n_errors"),
+    ]

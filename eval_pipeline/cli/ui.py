@@ -1,0 +1,69 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from eval_pipeline.cli.options import Config, Lake, load
+from eval_pipeline.cli.output import note
+from eval_pipeline.errors import IncompleteError, InputError
+
+_HOST = "127.0.0.1"
+_GRACE_SECONDS = 10
+
+
+def ui(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port, on this machine only.")] = 3000,
+    config: Config = None,
+    lake: Lake = None,
+) -> None:
+    """Serve the Dagster UI, with the daemon that runs schedules and backfills."""
+    settings = load(config, lake)
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another with --port."
+        ) from None
+
+    from eval_pipeline.definitions import CONFIG_VARIABLE, LAKE_VARIABLE
+    from eval_pipeline.launch import dagster_home, open_instance
+
+    open_instance(settings).dispose()
+    environment = os.environ | {"DAGSTER_HOME": str(dagster_home(settings)), LAKE_VARIABLE: settings.lake_path}
+    if settings.path:
+        environment[CONFIG_VARIABLE] = str(settings.path)
+    code = ["--module-name", "eval_pipeline.definitions", "--attribute", "defs", "--log-level", "warning"]
+    commands = (["dagster_webserver", "--host", _HOST, "--port", str(port)], ["dagster.daemon", "run"])
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    # Each in its own process group, so that the code servers and runs that it starts end with it.
+    servers = [
+        subprocess.Popen([sys.executable, "-m", *command, *code], env=environment, start_new_session=True)
+        for command in commands
+    ]
+    note(f"Starting the Dagster UI at http://{_HOST}:{port}. Ctrl-C stops it.")
+    try:
+        while all(server.poll() is None for server in servers):
+            time.sleep(0.5)
+        raise IncompleteError("Dagster stopped; its reason is above.")
+    except KeyboardInterrupt:
+        pass
+    finally:
+        _stop(servers)
+
+
+def _stop(servers: list[subprocess.Popen[bytes]]) -> None:
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        for server in servers:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, number)
+        for server in servers:
+            with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+                server.wait(_GRACE_SECONDS)

@@ -1,0 +1,111 @@
+"""The configuration: the keys of `evals.yaml`, and their meaning."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, PrivateAttr, SecretStr
+
+from eval_pipeline.config_file import ConfigFile
+from eval_pipeline.errors import InputError
+from eval_pipeline.prices import Price
+from eval_pipeline.settings import SettingError, Settings, Text, validate
+
+FILE_NAME = "evals.yaml"
+
+
+def _matching(pattern: str, should: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(should)
+        return value
+
+    return AfterValidator(check)
+
+
+# A source's name becomes a folder's name.
+SourceName = Annotated[Text, _matching(r"[A-Za-z0-9][\w.-]{0,63}", "should be a name of letters, digits, _, . and -")]
+# `${` is a variable that is not set. It is reported when the setting is first needed.
+Url = Annotated[
+    str, _matching(r"(?:https?://[^/\s]|\$\{)\S*", "should be an address that starts with http:// or https://")
+]
+
+
+class FilesSettings(Settings):
+    type: Literal["files"]
+    path: Text
+
+
+class JudgeSettings(Settings):
+    model: Annotated[str, _matching(r"openai:.+|\$\{.+", "should be openai:MODEL, for any OpenAI-compatible server")]
+    base_url: Url | None = None
+    api_key: SecretStr | None = None
+    concurrency: Annotated[int, Field(ge=1, le=4096)] = 16
+    timeout: PositiveFloat = 120
+    max_tokens: PositiveInt = 4096
+    sample: Annotated[float, Field(ge=0, le=1)] = 1.0
+
+
+class Config(Settings):
+    lake: Text = "lake"
+    start: date = date(2024, 1, 1)
+    lookback_days: Annotated[int, Field(ge=0, le=365)] = 3
+    schedule: Annotated[str, _matching(r"(\S+ +){4}\S+", "should be a cron schedule, such as '0 2 * * *'")] | None = (
+        None
+    )
+    prices: dict[Text, Price] = {}
+    sources: dict[SourceName, FilesSettings] = {}
+    judge: JudgeSettings | None = None
+    evaluators: list[Any] | None = None  # checked by the catalogue, which imports the user's code
+
+    _file: ConfigFile | None = PrivateAttr(None)
+
+    @property
+    def path(self) -> Path | None:
+        return self._file.path if self._file else None
+
+    @property
+    def folder(self) -> Path:
+        """What relative paths are relative to."""
+        return self._file.path.parent if self._file else Path.cwd()
+
+    @property
+    def lake_path(self) -> str:
+        return self.lake if "://" in self.lake else str(self.folder / Path(self.lake).expanduser())
+
+    @contextmanager
+    def using(self, *path: str | int) -> Iterator[None]:
+        """For code that is about to use one section: its variables must be set, and its errors get a line number."""
+        try:
+            if self._file:
+                self._file.require_variables(path)
+            yield
+        except SettingError as error:
+            raise _located(error.under(*path), self._file) from None
+
+
+def load_config(path: str | PathLike[str] | None = None, lake: str | PathLike[str] | None = None) -> Config:
+    """The given file, or else `./evals.yaml` if there is one, or else the defaults. Needs no secret and no network."""
+    file = ConfigFile(Path(path or FILE_NAME)) if path or Path(FILE_NAME).exists() else None
+    # A section with nothing under it, as when all its lines are commented out, is left out.
+    values = {key: value for key, value in file.values.items() if value is not None} if file else {}
+    if lake is not None:
+        values["lake"] = str(lake) if "://" in str(lake) else str(Path(lake).expanduser().absolute())
+    try:
+        config = validate(Config, values)
+    except SettingError as error:
+        if file:
+            file.require_variables(error.path)
+        raise _located(error, file) from None
+    config._file = file
+    if file and lake is None:
+        file.require_variables(("lake",))
+    return config
+
+
+def _located(error: SettingError, file: ConfigFile | None) -> InputError:
+    return InputError(f"{file.locate(error.path)}: {error}") if file else error

@@ -1,0 +1,79 @@
+"""A YAML file that remembers its line numbers, with `${NAME}` replaced from the environment."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.scalarbool import ScalarBoolean
+
+from eval_pipeline.errors import InputError
+from eval_pipeline.settings import KeyPath
+
+_MAX_BYTES = 2**20
+_MAX_VALUES = 200_000  # aliases can multiply a small file
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
+
+
+class ConfigFile:
+    def __init__(self, path: Path) -> None:
+        self.shown = str(path)
+        self.path = path.expanduser().absolute()
+        self._lines: dict[KeyPath, int] = {}
+        self._unset: dict[KeyPath, str] = {}
+        self._count = 0
+        try:
+            if self.path.stat().st_size > _MAX_BYTES:
+                raise InputError(f"{path} is over the limit of 1 MB for a configuration.")
+            values = self._plain(YAML().load(self.path.read_bytes()), ())
+        except OSError as error:
+            raise InputError(f"Cannot read the configuration {path}: {error.strerror}.") from None
+        except MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            problem = re.sub(r" with value .*", "", str(error.problem), flags=re.DOTALL)  # the value may be a secret
+            raise InputError(f"{path}:{line}: this is not valid YAML: {problem}.") from None
+        except (YAMLError, ValueError) as error:
+            raise InputError(f"{path}: this is not valid YAML: {str(error).splitlines()[0]}.") from None
+        except RecursionError:
+            raise InputError(f"{path} is nested too deeply.") from None
+        if not isinstance(values, dict | None):
+            raise InputError(f"{path}:1: the configuration should be a mapping of keys, such as `lake: ./lake`.")
+        self.values: dict[str, Any] = values or {}
+
+    def locate(self, path: KeyPath) -> str:
+        """The file and line of a key, or of the nearest key above it."""
+        while path and path not in self._lines:
+            path = path[:-1]
+        return f"{self.shown}:{self._lines.get(path, 1)}"
+
+    def require_variables(self, section: KeyPath) -> None:
+        for path, name in self._unset.items():
+            if path[: len(section)] == section:
+                raise InputError(f"{self.locate(path)}: the environment variable {name} is not set.")
+
+    def _plain(self, node: Any, path: KeyPath) -> Any:
+        self._count += 1
+        if self._count > _MAX_VALUES:
+            raise InputError(f"{self.shown} is over the limit of {_MAX_VALUES:,} values.")
+        if isinstance(node, dict | list):
+            for key, position in (node.lc.data or {}).items():  # type: ignore[union-attr]
+                self._lines[(*path, key)] = position[0] + 1
+            if isinstance(node, dict):
+                return {key: self._plain(value, (*path, key)) for key, value in node.items()}
+            return [self._plain(value, (*path, index)) for index, value in enumerate(node)]
+        if isinstance(node, str):
+            return _VARIABLE.sub(lambda match: self._expand(match, path), str(node))
+        if isinstance(node, ScalarBoolean):
+            return bool(node)
+        if isinstance(node, float):
+            return float(node)
+        return int(node) if isinstance(node, int) and node == 0 and node is not False else node
+
+    def _expand(self, match: re.Match[str], path: KeyPath) -> str:
+        if match[1]:  # `$${NAME}` is the text `${NAME}`
+            return match[0][1:]
+        if match[2] not in os.environ:
+            self._unset[path] = match[2]
+        return os.environ.get(match[2], match[0])

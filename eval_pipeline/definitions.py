@@ -1,0 +1,37 @@
+"""The Dagster definitions, for `dagster dev -m eval_pipeline.definitions` or for merging into a project's own."""
+
+import os
+from os import PathLike
+
+import dagster as dg
+
+from eval_pipeline.assets.daily_scores import daily_scores_asset
+from eval_pipeline.assets.jobs import evaluate_days, nightly_schedule
+from eval_pipeline.assets.scores import scores_asset
+from eval_pipeline.assets.sessions import sessions_asset
+from eval_pipeline.assets.spans import spans_asset
+from eval_pipeline.config import Config, load_config
+from eval_pipeline.resources import LakeResource, ProjectResource
+
+CONFIG_VARIABLE, LAKE_VARIABLE = "EVAL_PIPELINE_CONFIG", "EVAL_PIPELINE_LAKE"
+
+
+def build_definitions(config: Config | str | PathLike[str] | None = None) -> dg.Definitions:
+    """The assets, checks, job, schedule and resources for a configuration file."""
+    settings = config if isinstance(config, Config) else load_config(config)
+    lake = LakeResource(path=settings.lake_path)
+    return dg.Definitions(
+        assets=[build(settings) for build in (spans_asset, sessions_asset, scores_asset, daily_scores_asset)],
+        jobs=[evaluate_days],
+        schedules=[nightly_schedule(settings)],
+        resources={
+            "lake": lake,
+            "project": ProjectResource(lake=lake, config_path=str(settings.path) if settings.path else None),
+        },
+        executor=dg.in_process_executor,  # a step in a process of its own costs seconds
+    )
+
+
+@dg.definitions
+def defs() -> dg.Definitions:
+    return build_definitions(load_config(os.environ.get(CONFIG_VARIABLE), os.environ.get(LAKE_VARIABLE)))

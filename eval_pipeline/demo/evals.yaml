@@ -1,0 +1,17 @@
+# The eval-pipeline demo. The agent, its tools and its spans are real; its model is scripted.
+lake: ./lake
+start: START
+
+prices:  # dollars per million tokens; made up, like the model
+  scripted: {input: 3.0, output: 15.0}
+
+sources:
+  showroom: {type: files, path: traces/}
+
+evaluators:
+  - {type: tool_called, name: searched_stock, tool: search_stock}
+  - dealer_checks:offer_is_in_stock
+  - no_tool_errors
+  - no_tool_loops
+  - {type: latency, max_ms: 3000}
+  - {type: cost, max_usd: 0.02}

@@ -1,0 +1,28 @@
+"""The failures that a user can act on. Each is shown as its message alone, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class PipelineError(Exception):
+    """A failure whose message says what happened and what to do."""
+
+    exit_code = 3
+
+
+class InputError(PipelineError):
+    """Bad usage, configuration or input. Running again unchanged cannot help."""
+
+    exit_code = 2
+
+
+class IncompleteError(PipelineError):
+    """Part of the work could not be done. What was finished is kept, and running again can help."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence naming the choice nearest to a mistyped word, or all of them when none is near."""
+    known = sorted(choices)
+    if nearest := get_close_matches(word.lower(), known, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(known)}." if known else "There are none to choose from."

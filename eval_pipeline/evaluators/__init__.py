@@ -1,0 +1,1 @@
+"""Evaluators: a Session in, scores out."""

@@ -1,0 +1,207 @@
+"""The Evaluator, and the decorator that makes one from a function."""
+
+import inspect
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial, update_wrapper
+from pathlib import Path
+from typing import Annotated, Any, Literal, overload
+
+from pydantic import Field, create_model
+
+from eval_pipeline import user_code
+from eval_pipeline.errors import InputError
+from eval_pipeline.evaluators.code_version import code_version
+from eval_pipeline.evaluators.score import Question, Score, as_score, error, not_applicable
+from eval_pipeline.fingerprint import fingerprint
+from eval_pipeline.settings import SettingError, Settings, Text, validate
+from eval_pipeline.suites.case import Case
+from eval_pipeline.traces.session import Session, ToolCall, Turn
+
+Level = Literal["session", "turn", "tool_call"]
+Layer = Literal["tool_use", "reasoning", "output", "domain"]
+# Takes a Session, a Turn or a ToolCall, and also `session` and `case` if it names them.
+Check = Callable[..., Any]
+
+_LEVELS: dict[str, Level] = {"session": "session", "turn": "turn", "call": "tool_call", "tool_call": "tool_call"}
+_SUBJECT_TYPES: dict[str, Level] = {"Session": "session", "Turn": "turn", "ToolCall": "tool_call"}
+_CONTEXT = ("session", "case")
+
+
+class Options(Settings):
+    """The settings that every evaluator takes."""
+
+    name: Annotated[Text, Field(min_length=1, max_length=200)]
+    layer: Layer
+    pass_at: Annotated[float, Field(ge=0, le=1)]
+    turns: Literal["all", "last"] = "all"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluator:
+    """An evaluator with its settings applied."""
+
+    name: str
+    version: str  # changes whenever the same session could get another score
+    level: Level
+    layer: Layer
+    check: Check
+    pass_at: float = 0.5
+    turns: Literal["all", "last"] = "all"
+    scale: Mapping[str, float] | None = None  # only judges have one
+
+    def __call__(self, session: Session, case: Case | None = None) -> list[Score]:
+        """The scores of a code evaluator for one session: one, or one for each turn or tool call."""
+        if self.scale:
+            raise InputError(f"'{self.name}' is a judge, and needs a model: run it with score().")
+        return [answer for _, _, answer in self.answers(session, case) if isinstance(answer, Score)]
+
+    def answers(self, session: Session, case: Case | None) -> Iterator[tuple[int | None, int | None, Score | Question]]:
+        """The turn, seq and answer for each subject. There is always at least one."""
+        turns = session.turns[-1:] if self.turns == "last" else session.turns
+        if not turns:
+            yield None, None, not_applicable("No span of this session is in a known dialect.")
+        elif self.level == "session":
+            yield None, None, self._answer(session, session, case)
+        elif self.level == "turn":
+            for turn in turns:
+                yield turn.index, None, self._answer(turn, session, case)
+        elif calls := [call for turn in turns for call in turn.tool_calls]:
+            for call in calls:
+                yield call.turn, call.seq, self._answer(call, session, case)
+        else:
+            yield None, None, not_applicable("No tool was called.")
+
+    @cached_property
+    def _context(self) -> list[str]:
+        return [name for name in list(inspect.signature(self.check).parameters)[1:] if name in _CONTEXT]
+
+    def _answer(self, subject: Session | Turn | ToolCall, session: Session, case: Case | None) -> Score | Question:
+        try:
+            answer = self.check(subject, **{name: case if name == "case" else session for name in self._context})
+            return answer if self.scale and isinstance(answer, Question) else as_score(answer, self.name, self.pass_at)
+        except (Exception, SystemExit) as raised:  # the one broad catch: a broken evaluator is a row, never a score
+            return error(f"The evaluator '{self.name}' raised {user_code.describe(raised)}")
+
+
+class EvaluatorType:
+    """A decorated function. Calling it with settings gives an Evaluator."""
+
+    def __init__(
+        self, function: Callable[..., Any], level: Level | None, layer: Layer, pass_at: float, version: object
+    ) -> None:
+        if inspect.iscoroutinefunction(function):
+            raise TypeError(f"the evaluator '{function.__name__}' must be a plain function, not async")
+        update_wrapper(self, function)
+        self.function, self.layer, self.pass_at, self.version = function, layer, pass_at, version
+        self.name: str = function.__name__
+        parameters = list(inspect.signature(function).parameters.values())
+        self._checks_itself = bool(parameters and _level_of(parameters[0]))
+        self.level = level or (_level_of(parameters[0]) if parameters else None)
+        if self._checks_itself:
+            parameters = [parameter for parameter in parameters[1:] if parameter.name not in _CONTEXT]
+        self.settings = {
+            each.name: each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        }
+        if taken := self.settings.keys() & Options.model_fields.keys():
+            raise TypeError(
+                f"the evaluator '{self.name}' cannot have a setting '{taken.pop()}': every evaluator has one"
+            )
+
+    def __call__(self, *values: Any, **settings: Any) -> Any:
+        if values and isinstance(values[0], Session | Turn | ToolCall):
+            return self.function(*values, **settings)  # as in the function's own unit test
+        if len(values) > len(self.settings):
+            raise InputError(f"'{self.name}' takes {len(self.settings)} settings, not {len(values)}.")
+        return self.configure(dict(zip(self.settings, values, strict=False)) | settings, Path.cwd())
+
+    def configure(self, given: Mapping[str, Any], folder: Path) -> Evaluator:
+        """Checks the settings against the function's annotations. A `Path` is relative to `folder`."""
+        shared = {key: value for key, value in given.items() if key in Options.model_fields}
+        options = validate(Options, {"name": self.name, "layer": self.layer, "pass_at": self.pass_at} | shared)
+        settings = self._validated({key: value for key, value in given.items() if key not in shared})
+        files = {key: folder / value.expanduser() for key, value in settings.items() if isinstance(value, Path)}
+        try:
+            contents = [file.read_bytes() for file in files.values() if not file.is_dir()]
+            check = (
+                partial(self.function, **settings | files) if self._checks_itself else self.function(**settings | files)
+            )
+        except SettingError:
+            raise
+        except OSError as failure:
+            raise SettingError(f"cannot read {failure.filename}: {failure.strerror}.", *list(files)[:1]) from None
+        except Exception as failure:
+            raise SettingError(f"setting up '{self.name}' raised {user_code.describe(failure)}") from None
+        if not callable(check):
+            raise SettingError(
+                f"'{self.name}' must take `session`, `turn` or `call` first, or return a function that does."
+            )
+        subject = next(iter(inspect.signature(check).parameters.values()), None)
+        level = settings.get("level") or self.level or (subject and _level_of(subject)) or "session"
+        if level == "session" and options.turns != "all":
+            raise SettingError(f"'{options.name}' scores whole sessions, so it does not take `turns`.", "turns")
+        code = code_version(self.function) if self.version is None else self.version
+        return Evaluator(
+            name=options.name,
+            version=fingerprint(self.name, code, settings, contents, options.layer, options.pass_at, options.turns)[
+                :12
+            ],
+            level=level,
+            layer=options.layer,
+            check=check,
+            pass_at=options.pass_at,
+            turns=options.turns,
+            scale=getattr(check, "scale", None),
+        )
+
+    def _validated(self, given: dict[str, Any]) -> dict[str, Any]:
+        try:
+            types = typing.get_type_hints(self.function, include_extras=True)
+        except NameError:  # annotations that are imported for type checkers only
+            types = {}
+        # Aliases, because a setting may have the name of one of pydantic's own methods, such as `schema`.
+        fields: dict[str, Any] = {
+            f"setting_{name}": (
+                types.get(name, Any),
+                Field(... if each.default is each.empty else each.default, alias=name),
+            )
+            for name, each in self.settings.items()
+        }
+        try:
+            valid = validate(create_model("Settings", __base__=Settings, **fields), given, Options.model_fields)
+        except SettingError as failure:
+            hint = " If it stands for the Session, name it `session`." if self.version is None and not given else ""
+            raise SettingError(
+                f"in '{self.name}', {failure}{'' if self._checks_itself else hint}", *failure.path
+            ) from None
+        return {name: getattr(valid, f"setting_{name}") for name in self.settings}
+
+
+def _level_of(parameter: inspect.Parameter) -> Level | None:
+    annotation = getattr(parameter.annotation, "__name__", parameter.annotation)
+    return _SUBJECT_TYPES.get(str(annotation).rpartition(".")[2]) or _LEVELS.get(parameter.name)
+
+
+@overload
+def evaluator(function: Callable[..., Any], /) -> EvaluatorType: ...
+@overload
+def evaluator(
+    *, level: Level | None = None, layer: Layer = "domain", pass_at: float = 0.5, version: int | str | None = None
+) -> Callable[[Callable[..., Any]], EvaluatorType]: ...
+def evaluator(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    level: Level | None = None,
+    layer: Layer = "domain",
+    pass_at: float = 0.5,
+    version: int | str | None = None,
+) -> Any:
+    """Makes an evaluator of a function.
+
+    The function takes `session`, `turn` or `call` first and returns a bool, a number from 0 to 1 or a Score. Or it
+    takes settings and returns such a function. With no `version`, its scores go stale whenever its code changes.
+    """
+    make = partial(EvaluatorType, level=level, layer=layer, pass_at=pass_at, version=version)
+    return make(function) if function else make

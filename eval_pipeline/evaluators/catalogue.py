@@ -1,0 +1,53 @@
+"""The built-in evaluators, and the way from a configuration's entries to Evaluators."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from eval_pipeline import user_code
+from eval_pipeline.errors import suggest
+from eval_pipeline.evaluators import judge, limit_checks, output_checks, tool_checks
+from eval_pipeline.evaluators.base import Evaluator, EvaluatorType
+from eval_pipeline.settings import SettingError
+
+BUILT_IN = {
+    kind.name: kind
+    for module in (output_checks, tool_checks, limit_checks, judge)
+    for kind in vars(module).values()
+    if isinstance(kind, EvaluatorType)
+}
+DEFAULTS = ("no_tool_errors", "no_tool_loops")
+
+
+def build_evaluators(entries: Sequence[Any], folder: Path) -> list[Evaluator]:
+    """An entry is a type's name, a mapping with `type` and settings, a decorated function, or an Evaluator."""
+    evaluators: dict[str, Evaluator] = {}
+    for position, entry in enumerate(entries):
+        try:
+            built = _build(entry, folder)
+            if built.name in evaluators:
+                raise SettingError(f"two evaluators are named '{built.name}'. Give one of them another `name`.")
+        except SettingError as error:
+            raise error.under(position) from None
+        evaluators[built.name] = built
+    return list(evaluators.values())
+
+
+def _build(entry: Any, folder: Path) -> Evaluator:
+    if isinstance(entry, Evaluator):
+        return entry
+    settings = dict(entry) if isinstance(entry, Mapping) else {"type": entry}
+    kind = settings.pop("type", None)
+    if isinstance(kind, str):
+        if ":" not in kind and kind not in BUILT_IN:
+            raise SettingError(f"unknown evaluator '{kind}'. {suggest(kind, BUILT_IN)}", "type")
+        kind = BUILT_IN.get(kind) or user_code.load(kind, folder)
+    if isinstance(kind, EvaluatorType):
+        return kind.configure(settings, folder)
+    if isinstance(kind, Evaluator):
+        if settings:
+            raise SettingError(f"'{kind.name}' has its settings in Python, and takes none here.", *list(settings)[:1])
+        return kind
+    if callable(kind):
+        raise SettingError(f"'{getattr(kind, '__name__', kind)}' is not an evaluator. Put @evaluator above it.")
+    raise SettingError("an evaluator is a name, or a mapping with `type`, such as {type: contains, value: refund}.")

@@ -1,0 +1,88 @@
+"""A fingerprint of a user's function, so that editing it, or a helper that it uses, makes its scores stale."""
+
+import ast
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any
+
+from eval_pipeline.fingerprint import fingerprint
+
+_CONSTANTS = (bool, int, float, str, bytes, type(None))
+
+
+def code_version(function: Callable[..., Any]) -> str:
+    """Covers the values that the function uses, its module, and the modules imported from beside that."""
+    module = sys.modules.get(function.__module__)
+    trees: dict[Path, str] = {}
+    if file := getattr(module, "__file__", None):
+        path = Path(file)
+        depth = function.__module__.count(".") + (path.name == "__init__.py")
+        _collect(path, path.parents[min(depth, len(path.parents) - 1)], trees)
+    return fingerprint(sorted(trees.values()), _behaviour(function, bool(trees), set()))
+
+
+def _collect(path: Path, root: Path, trees: dict[Path, str]) -> None:
+    if path in trees:
+        return
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return
+    trees[path] = ast.unparse(tree)  # so that comments and layout do not count
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            base, names = root, [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = path.parents[min(node.level, len(path.parents)) - 1] if node.level else root
+            names = [node.module or "", *(f"{node.module or ''}.{alias.name}" for alias in node.names)]
+        else:
+            continue
+        for name in names:
+            target = base.joinpath(*name.split("."))
+            if "site-packages" not in target.parts or target.is_relative_to(path.parent):
+                _collect(target.parent / f"{target.name}.py", root, trees)
+                _collect(target / "__init__.py", root, trees)
+
+
+def _behaviour(function: Callable[..., Any], has_source: bool, seen: set[object]) -> object:
+    """What the source cannot show: values set as the program ran. With no source (a notebook), the bytecode too."""
+    if not isinstance(function, FunctionType) or function in seen:
+        return None
+    seen.add(function)
+    codes = _nested(function.__code__)
+    values = {
+        name: function.__globals__[name] for code in codes for name in code.co_names if name in function.__globals__
+    }
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # a variable that has no value yet
+            values[name] = cell.cell_contents
+    known = {
+        name: _behaviour(value, has_source, seen) if _is_helper(value, function) else _data(value)
+        for name, value in values.items()
+    }
+    if has_source:
+        return known
+    return known, [(code.co_code, code.co_names, [_data(each) for each in code.co_consts]) for code in codes]
+
+
+def _nested(code: CodeType) -> list[CodeType]:
+    return [code, *(inner for each in code.co_consts if isinstance(each, CodeType) for inner in _nested(each))]
+
+
+def _is_helper(value: object, function: FunctionType) -> bool:
+    return isinstance(value, FunctionType) and value.__module__ == function.__module__
+
+
+def _data(value: object, depth: int = 0) -> object:
+    """Plain data as text, such as a price list that the module read from a file. Other objects have no stable form."""
+    if isinstance(value, _CONSTANTS):
+        return repr(value)
+    if depth < 10 and isinstance(value, dict):
+        return [(_data(key), _data(item, depth + 1)) for key, item in value.items()]
+    if depth < 10 and isinstance(value, list | tuple | set | frozenset):
+        items = [_data(item, depth + 1) for item in value]
+        return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
+    return getattr(value, "pattern", None) if type(value).__module__ == "re" else None

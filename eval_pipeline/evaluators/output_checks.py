@@ -1,0 +1,132 @@
+"""Code checks on a session's final answer."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from eval_pipeline.evaluators.base import Check, evaluator
+from eval_pipeline.evaluators.score import Score, not_applicable
+from eval_pipeline.settings import SettingError, Text
+from eval_pipeline.suites.case import Case
+from eval_pipeline.traces.session import Session
+
+Filled = Annotated[Text, Field(min_length=1)]
+
+
+def _on_output(session: Session, check: Callable[[str], Score]) -> Score:
+    """An agent that crashed has failed. An answer that the trace does not hold cannot be graded."""
+    last = session.turns[-1]
+    if last.output is not None:
+        return check(last.output)
+    if last.error:
+        return Score(False, f"The agent gave no answer: {last.error}")
+    return not_applicable("The trace holds no answer." if last.complete else "The last turn is incomplete.")
+
+
+def _folded(text: str, case_sensitive: bool) -> str:
+    return text if case_sensitive else text.lower()
+
+
+def _json(text: str) -> Any:
+    def refuse(constant: str) -> None:
+        raise ValueError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+def _same_json(first: Any, second: Any) -> bool:
+    """Equality in which true is not 1."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_same_json(value, second[key]) for key, value in first.items())
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_same_json, first, second))
+    return first == second and isinstance(first, bool) == isinstance(second, bool)
+
+
+@evaluator(layer="output", version=1)
+def equals(session: Session, case: Case | None, value: Any = None, case_sensitive: bool = True) -> Score:
+    """The answer is `value`, or else the case's expected output. A value that is not text is compared as JSON."""
+    expected = case.expected_output if value is None and case else value
+    if expected is None:
+        return not_applicable("There is no value, and no case with an expected output.")
+    if not isinstance(expected, str | int | float | list | dict):
+        expected = str(expected)  # YAML reads 2026-12-01 as a date
+
+    def check(output: str) -> Score:
+        if isinstance(expected, str):
+            same = _folded(output, case_sensitive) == _folded(expected, case_sensitive)
+        else:
+            try:
+                same = _same_json(_json(output), expected)
+            except ValueError:
+                same = False
+        return Score(same, f"The answer {'equals' if same else 'differs from'} {repr(expected)[:200]}.")
+
+    return _on_output(session, check)
+
+
+@evaluator(layer="output", version=1)
+def contains(value: Filled, case_sensitive: bool = True) -> Check:
+    """The answer contains `value`."""
+    wanted = _folded(value, case_sensitive)
+    yes, no = Score(True, f"The answer contains {value!r}."), Score(False, f"The answer does not contain {value!r}.")
+    return lambda session: _on_output(session, lambda output: yes if wanted in _folded(output, case_sensitive) else no)
+
+
+@evaluator(layer="output", version=1)
+def starts_with(value: Filled, case_sensitive: bool = True) -> Check:
+    """The answer starts with `value`."""
+
+    def check(output: str) -> Score:
+        found = _folded(output, case_sensitive).startswith(_folded(value, case_sensitive))
+        return Score(found, f"The answer {'starts' if found else 'does not start'} with {value!r}.")
+
+    return lambda session: _on_output(session, check)
+
+
+@evaluator(layer="output", version=1)
+def regex(pattern: Filled, case_sensitive: bool = True) -> Check:
+    """The regular expression `pattern` matches somewhere in the answer."""
+    try:
+        compiled = re.compile(pattern, 0 if case_sensitive else re.IGNORECASE)
+    except re.error as error:
+        raise SettingError(f"'pattern' is not a regular expression: {error}.", "pattern") from None
+
+    def check(output: str) -> Score:
+        match = compiled.search(output)
+        return Score(bool(match), f"The answer has {match[0][:200]!r}." if match else f"Nothing matches {pattern}.")
+
+    return lambda session: _on_output(session, check)
+
+
+@evaluator(layer="output", version=1)
+def json_schema(schema: dict[str, Any] | Path) -> Check:
+    """The answer is JSON that fits `schema`, which is given in place or as the path of a JSON file."""
+    import jsonschema
+    from referencing import Registry
+
+    try:
+        document = json.loads(schema.read_bytes()) if isinstance(schema, Path) else schema
+        kind = jsonschema.validators.validator_for(document, default=jsonschema.Draft202012Validator)
+        kind.check_schema(document)
+    except (ValueError, TypeError, jsonschema.SchemaError) as error:
+        raise SettingError(f"'schema' is not a JSON Schema: {str(error).splitlines()[0]}.", "schema") from None
+    validator = kind(document, registry=Registry())  # with an empty registry, a `$ref` is never fetched
+
+    def check(output: str) -> Score:
+        try:
+            answer = _json(output)
+        except ValueError as error:
+            return Score(False, f"The answer is not JSON: {error}.")
+        problem = jsonschema.exceptions.best_match(validator.iter_errors(answer))
+        return (
+            Score(False, f"{problem.json_path}: {problem.message[:300]}")
+            if problem
+            else Score(True, "The answer fits.")
+        )
+
+    return lambda session: _on_output(session, check)

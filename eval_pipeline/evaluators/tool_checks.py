@@ -1,0 +1,99 @@
+"""Code checks on the tools that were called, sub-agents' calls included.
+
+An incomplete session may be missing calls. It is scored only where the calls that are there settle the matter.
+"""
+
+from collections import Counter
+from typing import Literal
+
+import msgspec
+from pydantic import PositiveInt
+
+from eval_pipeline.evaluators.base import evaluator
+from eval_pipeline.evaluators.output_checks import Filled
+from eval_pipeline.evaluators.score import Score, not_applicable
+from eval_pipeline.settings import Text
+from eval_pipeline.suites.case import Case
+from eval_pipeline.traces.session import Session
+
+INCOMPLETE = not_applicable("The session is incomplete.")
+
+
+def if_complete(session: Session, score: Score) -> Score:
+    return score if session.complete else INCOMPLETE
+
+
+def _called(session: Session, tool: str) -> bool:
+    return any(call.name == tool for turn in session.turns for call in turn.tool_calls)
+
+
+@evaluator(layer="tool_use", version=1)
+def tool_called(session: Session, tool: Filled) -> Score:
+    """`tool` was called at least once."""
+    if _called(session, tool):
+        return Score(True, f"{tool} was called.")
+    return if_complete(session, Score(False, f"{tool} was not called."))
+
+
+@evaluator(layer="tool_use", version=1)
+def tool_not_called(session: Session, tool: Filled) -> Score:
+    """`tool` was never called."""
+    if _called(session, tool):
+        return Score(False, f"{tool} was called.")
+    return if_complete(session, Score(True, f"{tool} was not called."))
+
+
+@evaluator(layer="tool_use", pass_at=1.0, version=1)
+def trajectory(
+    session: Session,
+    case: Case | None,
+    expected: list[Text] | None = None,
+    mode: Literal["exact", "in_order", "any_order"] = "in_order",
+) -> Score:
+    """The tools called match `expected`, or else the case's expected trajectory, with partial credit."""
+    if expected is None and case:
+        expected = case.expected_trajectory
+    if expected is None:
+        return not_applicable("There is no expected trajectory.")
+    actual = [call.name for call in session.tool_calls]
+    possible = len(expected)
+    if mode == "exact":
+        matched = sum(first == second for first, second in zip(expected, actual, strict=False))
+        possible = max(possible, len(actual))
+    elif mode == "in_order":
+        rest = iter(actual)
+        matched = sum(name in rest for name in expected)  # a name that is not found uses up the rest
+    else:
+        matched = (Counter(expected) & Counter(actual)).total()
+    called = ", ".join(actual[:50]) + (", ..." if len(actual) > 50 else "")
+    reason = f"{matched} of {possible} match. Expected [{', '.join(expected)}]; called [{called}]."
+    score = Score(matched / possible if possible else 1.0, reason)
+    return score if matched == possible and mode != "exact" else if_complete(session, score)
+
+
+@evaluator(layer="tool_use", version=1)
+def no_tool_errors(session: Session) -> Score:
+    """No tool call failed."""
+    if failed := [call for turn in session.turns for call in turn.tool_calls if call.error is not None]:
+        others = f" (and {len(failed) - 1} more)" if len(failed) > 1 else ""
+        return Score(False, f"{failed[0].name} failed: {str(failed[0].error)[:300]}{others}")
+    return if_complete(session, Score(True, "No tool call failed."))
+
+
+@evaluator(layer="tool_use", version=1)
+def no_tool_loops(session: Session, limit: PositiveInt = 2) -> Score:
+    """No agent called one tool with the same arguments more than `limit` times in a turn."""
+    undecided = False
+    for turn in session.turns:
+        if len(turn.tool_calls) > limit:
+            calls = [(call.agent_run, call.name, call.arguments) for call in turn.tool_calls]
+            repeats = Counter((*call[:2], msgspec.json.encode(call[2], order="sorted")) for call in calls)
+            for (_, name, arguments), count in repeats.items():
+                if count > limit and arguments != b"null":
+                    return Score(
+                        False, f"{name} was called {count} times with the same arguments in turn {turn.index}."
+                    )
+                undecided = undecided or count > limit
+    if undecided:
+        return not_applicable("A tool was called repeatedly, but the trace does not hold the arguments.")
+    return if_complete(session, Score(True, "No call was repeated in a loop."))

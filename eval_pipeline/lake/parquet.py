@@ -1,0 +1,174 @@
+"""The one way to read and write a table's files."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from eval_pipeline.errors import InputError
+from eval_pipeline.lake import tables
+from eval_pipeline.lake.store import Store
+from eval_pipeline.lake.tables import Table
+
+_TYPES = {
+    tables.TEXT: pa.string(),
+    tables.INT: pa.int64(),
+    tables.REAL: pa.float64(),
+    tables.BOOL: pa.bool_(),
+    tables.TIME: pa.timestamp("us", "UTC"),
+    tables.DATE: pa.date32(),
+    f"{tables.TEXT}[]": pa.list_(pa.string()),
+    f"{tables.DATE}[]": pa.list_(pa.date32()),
+}
+# A dictionary or a minimum and maximum of these would cost time and save nothing.
+_BULKY = {"attributes", "events", "session", "input", "output", "arguments", "result"}
+_UNIQUE = {"span_id", "parent_span_id", "start_time", "end_time", "start_ns", "end_ns", "digest", "call_id", "key"}
+_ROW_GROUP_BYTES = 16 * 2**20
+
+
+@cache
+def schema(table: Table) -> pa.Schema:
+    return pa.schema([(name, _TYPES[kind]) for name, kind in table.columns.items()])
+
+
+def from_rows(table: Table, rows: Sequence[Sequence[Any]]) -> pa.Table:
+    """Rows whose values are in the order of the table's columns."""
+    if not rows:
+        return schema(table).empty_table()
+    columns = zip(schema(table), zip(*rows, strict=True), strict=True)
+    return pa.Table.from_arrays([pa.array(values, field.type) for field, values in columns], schema=schema(table))
+
+
+def among(column: pa.ChunkedArray, values: Iterable[str]) -> pa.ChunkedArray:
+    """For each entry of a text column, whether it is one of the values."""
+    return pc.is_in(column, pa.array(list(values), pa.string()))
+
+
+class Snapshot:
+    """A file as it was when opened, whatever writers do later. A file that does not exist has no rows."""
+
+    def __init__(self, table: Table, file: Path) -> None:
+        self.table = table
+        try:
+            self._file: pq.ParquetFile | None = pq.ParquetFile(pa.OSFile(str(file)), pre_buffer=False)
+        except FileNotFoundError:
+            self._file = None
+        except pa.ArrowInvalid:
+            raise InputError(f"{file} is damaged. Delete it, then run `backfill --refetch` for its day.") from None
+
+    @classmethod
+    def of(cls, store: Store, table: Table, path: str) -> Self:
+        return cls(table, store.root / path)
+
+    @property
+    def stamp(self) -> str | None:
+        """A fingerprint of what the file was made from: empty if it is known to be stale, None if there is no file."""
+        return None if self._file is None else str((self._file.metadata.metadata or {}).get(b"stamp", b""), "ascii")
+
+    @property
+    def n_rows(self) -> int:
+        return int(self._file.metadata.num_rows) if self._file else 0
+
+    @property
+    def n_groups(self) -> int:
+        return int(self._file.num_row_groups) if self._file else 0
+
+    def group(self, number: int, columns: Sequence[str] | None = None) -> pa.Table:
+        """One row group, in the declared schema: a column that an older release did not write reads null."""
+        assert self._file
+        fields = self._fields(columns)
+        rows = self._file.read_row_group(number, columns=fields.names, use_threads=False)
+        present = set(rows.column_names)
+        arrays = [rows[field.name] if field.name in present else pa.nulls(len(rows), field.type) for field in fields]
+        return pa.Table.from_arrays(arrays, schema=fields)
+
+    def groups(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        return (self.group(number, columns) for number in range(self.n_groups))
+
+    def read(self, columns: Sequence[str] | None = None) -> pa.Table:
+        return pa.concat_tables([self._fields(columns).empty_table(), *self.groups(columns)])
+
+    def _fields(self, columns: Sequence[str] | None) -> pa.Schema:
+        declared = schema(self.table)
+        return declared if columns is None else pa.schema([declared.field(name) for name in columns])
+
+
+class Draft:
+    """A file being written outside the lake. Nothing shows until it is published."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.n_rows = 0
+        self._folder = tempfile.TemporaryDirectory(prefix="eval-pipeline-")
+        self._path = Path(self._folder.name) / "draft.parquet"
+        self._waiting: list[pa.Table] = []
+        self._waiting_bytes = 0
+        small = [name for name in table.columns if name not in _BULKY]
+        self._writer = pq.ParquetWriter(
+            self._path,
+            schema(table),
+            compression="zstd",
+            compression_level=1,
+            use_dictionary=[name for name in small if name not in _UNIQUE],
+            write_statistics=small,
+            write_batch_size=128,
+            store_schema=True,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._writer.close()
+        finally:
+            self._folder.cleanup()
+
+    def add(self, rows: pa.Table) -> None:
+        if len(rows):
+            self.n_rows += len(rows)
+            self._waiting.append(rows)
+            self._waiting_bytes += rows.nbytes
+            if self._waiting_bytes >= _ROW_GROUP_BYTES:
+                self.flush()
+
+    def flush(self) -> None:
+        """Writes the rows added so far as one row group."""
+        if self._waiting:
+            self._writer.write_table(pa.concat_tables(self._waiting))
+            self._waiting, self._waiting_bytes = [], 0
+
+    def finish(self, stamp: str = "") -> None:
+        if self._writer.is_open:
+            self.flush()
+            self._writer.add_key_value_metadata({"stamp": stamp})
+            self._writer.close()
+
+    def snapshot(self) -> Snapshot:
+        self.finish()
+        return Snapshot(self.table, self._path)
+
+    def publish(self, store: Store, path: str, stamp: str = "") -> None:
+        self.finish(stamp)
+        store.publish(self._path, path)
+
+
+def replace(store: Store, table: Table, path: str, parts: Iterable[pa.Table], stamp: str = "") -> None:
+    """Replaces one file with these rows."""
+    with Draft(table) as draft:
+        for rows in parts:
+            draft.add(rows)
+        draft.publish(store, path, stamp)
+
+
+def rows_of(snapshot: Snapshot, session_ids: Iterable[str]) -> Iterator[pa.Table]:
+    """The rows of a file that belong to these sessions."""
+    wanted = pa.array(list(session_ids), pa.string())
+    if len(wanted):
+        for rows in snapshot.groups():
+            yield rows.filter(pc.is_in(rows["session_id"], wanted))

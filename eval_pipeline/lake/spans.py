@@ -1,0 +1,116 @@
+"""The `spans` table: spans to rows and back, and merging by (trace_id, span_id)."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import date
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import astuple
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from eval_pipeline.lake.parquet import Draft, Snapshot, replace, schema
+from eval_pipeline.lake.store import Store
+from eval_pipeline.lake.tables import SPANS
+from eval_pipeline.traces.span import Span
+
+# The column that holds each field of a Span, in the Span's order.
+COLUMNS = [{"start_time": "start_ns", "end_time": "end_ns"}.get(field, field) for field in Span.__struct_fields__]
+_JSON_COLUMNS = ("resource", "attributes", "events")
+# New spans join the day's last file while it is smaller than this, so that frequent fetches leave few files.
+_SMALL_FILE_BYTES = 4 * 2**20
+_KEY = np.dtype([(name, np.int64) for name in ("trace", "span", "open", "source", "smallness", "digest")])
+
+
+def to_rows(spans: Sequence[Span]) -> pa.Table:
+    fields = schema(SPANS)
+    values = zip(COLUMNS, zip(*map(astuple, spans), strict=True), strict=True)
+    columns = {name: pa.array(column, fields.field(name).type) for name, column in values}
+    for time, ns in (("start_time", "start_ns"), ("end_time", "end_ns")):
+        columns[time] = pc.divide(columns[ns], 1000).cast(fields.field(time).type)
+    columns["size"] = pc.add(pc.binary_length(columns["attributes"]), pc.binary_length(columns["events"]))
+    digests = map(xxh3_64_intdigest, map(msgspec.msgpack.Encoder().encode, spans))
+    columns["digest"] = np.fromiter(digests, np.uint64, len(spans)).view(np.int64)
+    return pa.table(columns, schema=fields)
+
+
+def to_spans(rows: pa.Table) -> list[Span]:
+    columns = (rows[name].cast(pa.binary()) if name in _JSON_COLUMNS else rows[name] for name in COLUMNS)
+    return list(map(Span, *(column.to_pylist() for column in columns)))
+
+
+def merge(store: Store, day: date, drafts: Sequence[Draft]) -> int:
+    """Adds a day's spans to those stored, and returns how many were new or better than the stored copy.
+
+    Of the copies of one span, one is kept, whatever order they came in: an ended one before an open one, then the
+    source first in the alphabet, then the larger. It takes the place of the stored copy in the same file, so that a
+    reader never sees both, or neither.
+    """
+    with store.lock([f"spans-{day}"]):
+        files = store.files(SPANS.folder(day))
+        old = [Snapshot.of(store, SPANS, file.path) for file in files]
+        parts = [*old, *(draft.snapshot() for draft in drafts)]
+        grows = bool(files) and files[-1].size < _SMALL_FILE_BYTES
+        origin, target = _destinations(parts, len(old), tail=len(old) - grows)
+        incoming = (origin >= len(old)) & (target >= 0)
+
+        if len(drafts) == 1 and not grows and (target[origin == len(old)] == len(old)).all():
+            drafts[0].publish(store, _new_path(day, len(old)))
+        else:
+            for number in np.unique(target[incoming]):
+                path = files[number].path if number < len(old) else _new_path(day, number)
+                replace(store, SPANS, path, _chosen(parts, origin, target == number))
+        return int(incoming.sum())
+
+
+def _new_path(day: date, number: int) -> str:
+    return f"{SPANS.folder(day)}/part-{number:05}-{uuid.uuid4().hex[:8]}.parquet"
+
+
+def _destinations(parts: list[Snapshot], n_old: int, tail: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """For each row of the parts: the part that it is in, and the file that it belongs in, or -1 to drop it."""
+    keys = _keys(parts)
+    origin = np.repeat(np.arange(len(parts)), [part.n_rows for part in parts])
+    target = np.where(origin < n_old, origin, tail)
+
+    mixed = keys["trace"] * 31 + keys["span"]
+    ordered = np.sort(mixed)
+    copies = np.flatnonzero(np.isin(mixed, ordered[1:][ordered[1:] == ordered[:-1]]))
+    if len(copies):
+        copies = copies[np.argsort(keys[copies], kind="stable")]  # the best first; of equals, the stored one
+        trace, span = keys["trace"][copies], keys["span"][copies]
+        best = np.flatnonzero(np.r_[True, (trace[1:] != trace[:-1]) | (span[1:] != span[:-1])])
+        home = np.minimum.reduceat(target[copies], best)
+        target[copies] = -1
+        target[copies[best]] = home
+    return origin, target
+
+
+def _keys(parts: list[Snapshot]) -> NDArray[np.void]:
+    keys = np.empty(sum(part.n_rows for part in parts), _KEY)
+    sources: defaultdict[str, int] = defaultdict(lambda: len(sources))
+    at = 0
+    for part in parts:
+        for rows in part.groups(["trace_id", "span_id", "end_ns", "source", "size", "digest"]):
+            block = keys[at : at + len(rows)]
+            block["trace"] = list(map(hash, rows["trace_id"].to_pylist()))
+            block["span"] = list(map(hash, rows["span_id"].to_pylist()))
+            block["open"] = rows["end_ns"].is_null().to_numpy()
+            block["source"] = list(map(sources.__getitem__, rows["source"].to_pylist()))
+            block["smallness"] = -rows["size"].to_numpy()
+            block["digest"] = rows["digest"].to_numpy()
+            at += len(rows)
+    keys["source"] = np.argsort(np.argsort(list(sources)))[keys["source"]]
+    return keys
+
+
+def _chosen(parts: list[Snapshot], origin: NDArray[np.int64], keep: NDArray[np.bool_]) -> Iterator[pa.Table]:
+    for number in np.unique(origin[keep]):
+        mask = keep[origin == number]
+        for rows in parts[number].groups():
+            yield rows.filter(mask[: len(rows)])
+            mask = mask[len(rows) :]

@@ -1,0 +1,41 @@
+"""The `transcripts` table: each Session whole, as JSON, so that scoring never maps spans again."""
+
+from collections.abc import Container, Iterator
+from datetime import date
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eval_pipeline.lake.parquet import Snapshot
+from eval_pipeline.lake.store import Store
+from eval_pipeline.lake.tables import TRANSCRIPTS
+from eval_pipeline.traces.session import Session
+
+decode_session = msgspec.json.Decoder(Session).decode
+encode_session = msgspec.json.Encoder().encode
+
+# The values of the `content` column.
+TEXT = "text"  # the trace has what was said
+NO_TEXT = "no_text"  # a known dialect, with content capture off
+UNKNOWN = "unknown"  # no span in a known dialect
+
+
+class Transcripts:
+    """One day's sessions, as they were when this was made."""
+
+    def __init__(self, store: Store, day: date) -> None:
+        self.snapshot = Snapshot.of(store, TRANSCRIPTS, TRANSCRIPTS.path(day))
+
+    def ids(self) -> list[str]:
+        rows = self.snapshot.read(["session_id", "session_digest"])
+        ids: list[str] = rows["session_id"].filter(pc.is_valid(rows["session_digest"])).to_pylist()
+        return ids
+
+    def read(self, wanted: Container[str] | None = None) -> Iterator[Session]:
+        for number in range(self.snapshot.n_groups):
+            ids = self.snapshot.group(number, ["session_id"])["session_id"].to_pylist()
+            mask = [wanted is None or session_id in wanted for session_id in ids]
+            if any(mask):
+                sessions = self.snapshot.group(number, ["session"])["session"].filter(pa.array(mask)).drop_null()
+                yield from map(decode_session, sessions.cast(pa.binary()).to_pylist())

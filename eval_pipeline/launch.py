@@ -1,0 +1,65 @@
+"""Runs the Dagster job in this process, recorded in the instance that `ui` shows."""
+
+import os
+from datetime import date
+from pathlib import Path
+
+import dagster as dg
+from filelock import FileLock
+
+from eval_pipeline.assets.daily import range_tags
+from eval_pipeline.assets.jobs import evaluate_days
+from eval_pipeline.assets.spans import REJECTS_CHECK
+from eval_pipeline.config import Config
+from eval_pipeline.definitions import build_definitions
+from eval_pipeline.outcome import Outcome, Scope
+from eval_pipeline.pipeline import Pipeline
+
+_INSTANCE_SETTINGS = "telemetry:\n  enabled: false\nnux:\n  enabled: false\n"
+# Capturing output would start two helper processes and hide the terminal from the progress bars.
+_NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+
+
+def dagster_home(config: Config) -> Path:
+    """$DAGSTER_HOME, or else a folder beside the configuration. Telemetry is off in either."""
+    os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+    if chosen := os.environ.get("DAGSTER_HOME"):
+        home = Path(chosen).expanduser().absolute()
+        home.mkdir(parents=True, exist_ok=True)
+        return home
+    home = config.folder / ".dagster"
+    home.mkdir(exist_ok=True)
+    with FileLock(home / ".lock"):
+        for name, content in (("dagster.yaml", _INSTANCE_SETTINGS), (".gitignore", "*\n")):
+            if not (home / name).exists():
+                (home / name).write_text(content)
+    return home
+
+
+def open_instance(config: Config) -> dg.DagsterInstance:
+    home = dagster_home(config)
+    with FileLock(home / ".lock"):  # two processes must not both create its databases
+        instance = dg.DagsterInstance.local_temp(
+            str(home), {"compute_logs": _NO_CAPTURE, "telemetry": {"enabled": False}}
+        )
+        instance.get_asset_keys(limit=1)
+    return instance
+
+
+def run_days(config: Config, days: list[date], refetch: bool = False) -> Outcome:
+    """Materialises the daily assets for a range of days, as one run."""
+    pipeline = Pipeline(config)
+    # Both refuse a wrong configuration before a run is recorded or a span is read.
+    names = pipeline.evaluator_names
+    pipeline.sources()
+    run_config = {
+        "ops": {"spans": {"config": {"refetch": refetch}}},
+        "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
+    }
+    with open_instance(config) as instance:
+        job = build_definitions(config).resolve_job_def(evaluate_days.name)
+        result = job.execute_in_process(run_config, instance=instance, tags=range_tags(days))
+    check = next(each for each in result.get_asset_check_evaluations() if each.check_name == REJECTS_CHECK)
+    return Outcome(
+        pipeline.lake, Scope(days, names, counts={name: int(str(each.value)) for name, each in check.metadata.items()})
+    )

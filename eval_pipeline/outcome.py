@@ -1,0 +1,107 @@
+"""What a command found, read back from the lake: a summary for each evaluator, and what the user should know."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from eval_pipeline.analysis.summary import MAX_ERROR_SHARE, summarise
+from eval_pipeline.lake import Lake, transcripts
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_WARNINGS = (
+    ("rejects", "unreadable record", 'Rejected: {}. See why with: eval-pipeline sql "from rejects"'),
+    ("unknown", "trace or session", "In an unknown dialect, or with no agent in it, and not scored: {}."),
+    ("without_content", "session", "With no message content (is content capture switched off?): {}."),
+    ("incomplete", "session", "Incomplete, as a root span is missing or has not ended: {}."),
+)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun if count == 1 else noun.replace(' or ', 's or ') + 's'}"
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a command worked on: a range of days, or some sessions of them."""
+
+    days: list[date]
+    evaluators: list[str]
+    session_ids: list[str] | None = None
+    counts: Mapping[str, int] = field(default_factory=dict)  # of what was fetched
+
+
+@dataclass(frozen=True)
+class Outcome:
+    lake: Lake
+    scope: Scope
+
+    def scores(self) -> "pd.DataFrame":
+        return self.lake.sql(*self._bound(f"from {self._scores} order by day, session_id, evaluator, turn, seq"))
+
+    def daily_scores(self) -> "pd.DataFrame":
+        return self.lake.sql(*self._bound("from daily_scores where day between $first and $last order by all"))
+
+    @cached_property
+    def summary(self) -> list[dict[str, Any]]:
+        """Counts, mean, pass rate and interval for each evaluator, in the configuration's order."""
+        rows = self.lake.rows(*self._bound(summarise(self._scores, ["evaluator"])))
+        return sorted(rows, key=lambda row: self.scope.evaluators.index(row["evaluator"]))
+
+    @cached_property
+    def sessions(self) -> dict[str, int]:
+        """How many sessions there are, and how many traces or sessions could not be read in full."""
+        query = f"""
+        from (select count(*) as n, count(*) filter (not complete and n_turns > 0) as incomplete
+              from sessions {self._where}),
+             (select count(*) filter (content = '{transcripts.UNKNOWN}') as unknown,
+                     count(*) filter (content = '{transcripts.NO_TEXT}') as without_content
+              from transcripts {self._where})
+        """
+        return self.lake.rows(*self._bound(query))[0]
+
+    @property
+    def warnings(self) -> list[str]:
+        """A sentence for each kind of input that could not be read in full."""
+        counts = {"rejects": self.scope.counts.get("rejects", 0), **self.sessions}
+        return [sentence.format(plural(counts[name], noun)) for name, noun, sentence in _WARNINGS if counts[name]]
+
+    @cached_property
+    def gaps(self) -> list[str]:
+        """A sentence for each evaluator whose errors leave the run incomplete."""
+        failing = [
+            row for row in self.summary if row["n_errors"] > MAX_ERROR_SHARE * (row["n"] - row["n_not_applicable"])
+        ]
+        if not failing:
+            return []
+        query = f"select evaluator, mode(reason) as reason from {self._scores} and status = 'error' group by evaluator"
+        reasons = {row["evaluator"]: row["reason"] or "" for row in self.lake.rows(*self._bound(query))}
+        return [
+            f"{row['evaluator']}: {row['n_errors']:,} of {row['n']:,} scores are errors. "
+            + reasons.get(row["evaluator"], "")
+            for row in failing
+        ]
+
+    @property
+    def _where(self) -> str:
+        some = " and session_id in (select unnest(from_json($ids, '[\"varchar\"]')))"
+        return f"where day between $first and $last{'' if self.scope.session_ids is None else some}"
+
+    @property
+    def _scores(self) -> str:
+        return f"scores {self._where} and run is null and list_contains($evaluators::varchar[], evaluator)"
+
+    def _bound(self, query: str) -> tuple[str, dict[str, Any]]:
+        scope = self.scope
+        values = {
+            "first": min(scope.days, default=None),
+            "last": max(scope.days, default=None),
+            "evaluators": scope.evaluators,
+            "ids": msgspec.json.encode(scope.session_ids).decode(),  # a long list binds far more slowly
+        }
+        return query, {name: value for name, value in values.items() if f"${name}" in query}

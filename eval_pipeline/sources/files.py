@@ -1,0 +1,89 @@
+"""Trace files on disk."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import partial
+from pathlib import Path
+
+from eval_pipeline.errors import InputError
+from eval_pipeline.sources import Part
+from eval_pipeline.traces.formats import KNOWN_FORMATS, UnknownFormatError, read_spans
+from eval_pipeline.traces.span import Reject, Span
+
+log = logging.getLogger(__name__)
+
+_TRACE_SUFFIXES = {".json", ".jsonl", ".ndjson", ".otlp", ".pb", ".binpb", ".proto", ".protobuf"}
+_SPANS_PER_UPDATE = 2000
+
+
+@dataclass(frozen=True)
+class Files:
+    """Files, and folders with all that is below them. A file's name says nothing of its days, so all are read."""
+
+    paths: Sequence[Path]
+    lake: Path  # never read as traces, even when it lies inside one of the folders
+
+    def parts(self, days: Sequence[date]) -> list[Part]:
+        found: dict[Path, bool] = {}  # for each file, whether it has to be a trace file
+        for given in self.paths:
+            path = given.expanduser().resolve()
+            if path.is_dir():
+                for file in self._walk(path):
+                    found.setdefault(file, not _TRACE_SUFFIXES.isdisjoint(map(str.lower, file.suffixes)))
+            elif path.is_file():
+                found[path] = True
+            else:
+                problem = "is not a regular file" if path.exists() else "does not exist"
+                raise InputError(f"{given} {problem}. Give the path of a trace file, or of a folder of them.")
+        return [_part(path, required) for path, required in sorted(found.items())]
+
+    def check(self) -> str:
+        parts = self.parts([])
+        for part in parts:
+            next(iter(part.read(lambda amount: None)), None)
+        return f"{len(parts):,} file{'' if len(parts) == 1 else 's'}"
+
+    def _walk(self, folder: Path) -> Iterator[Path]:
+        def refuse(error: OSError) -> None:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
+
+        seen = {self.lake}
+        for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+            real = Path(parent).resolve()
+            if real in seen and real != folder:
+                folders.clear()
+                continue
+            seen.add(real)
+            folders[:] = [name for name in folders if not name.startswith((".", "__"))]
+            yield from (real / name for name in names if not name.startswith(".") and (real / name).is_file())
+
+
+def _part(path: Path, required: bool) -> Part:
+    stat = path.stat()
+    name = os.fsencode(path).decode(errors="backslashreplace")
+    return Part(name, f"{stat.st_size}-{stat.st_mtime_ns}", stat.st_size, partial(_read, path, required))
+
+
+def _read(path: Path, required: bool, advance: Callable[[float], None]) -> Iterator[Span | Reject]:
+    try:
+        # By descriptor, so that compression is told from the content: a collector's `.zst` file is not zstd as a whole.
+        with os.fdopen(os.open(path, os.O_RDONLY), "rb") as file:
+            size, done = os.fstat(file.fileno()).st_size, 0
+            for count, item in enumerate(read_spans(file), 1):
+                if count % _SPANS_PER_UPDATE == 0:
+                    advance(file.tell() - done)
+                    done = file.tell()
+                yield item
+            advance(size - done)
+    except UnknownFormatError as error:
+        if required:
+            raise InputError(
+                f"{path}:{error.first.location}: no span could be read from this file: {error.first.reason}. "
+                f"Remove it, or export the traces as {KNOWN_FORMATS}."
+            ) from None
+        log.warning("Skipped %s, which is not a trace file.", path)
+    except Exception as error:  # the system's errors, and each codec's own class for damaged data
+        raise InputError(f"Cannot read {path}: {error}. Repair or remove the file.") from error

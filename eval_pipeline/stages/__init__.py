@@ -1,0 +1,1 @@
+"""The pipeline's stages as plain functions: fetch, sessions, scores, daily. Each does only what is stale."""

@@ -1,0 +1,45 @@
+"""Scores to the `daily_scores` and `days` tables."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import date
+
+import pyarrow as pa
+
+from eval_pipeline.analysis.summary import summarise
+from eval_pipeline.fingerprint import fingerprint
+from eval_pipeline.lake import transcripts
+from eval_pipeline.lake.parquet import Snapshot, from_rows, replace, schema
+from eval_pipeline.lake.query import connect
+from eval_pipeline.lake.store import Store
+from eval_pipeline.lake.tables import DAILY_SCORES, DAYS, SCORES, SESSIONS, TRANSCRIPTS
+from eval_pipeline.stages import pending
+from eval_pipeline.stages.sessions import day_lock
+
+_GROUPS = ("source", "agent_version", "evaluator", "evaluator_version")
+
+
+def summarise_days(store: Store, days: Sequence[date]) -> None:
+    """Summarises these days, and any other whose scores have changed. A day with no traces gets a row of zeros."""
+    with connect() as connection:
+        for day in sorted({*days, *pending.days(store, DAILY_SCORES)}):
+            with store.lock([day_lock(day)]):
+                files = [*store.files(SCORES.folder(day)), *store.files(TRANSCRIPTS.folder(day))]
+                stamp = fingerprint(files)
+                outputs = (Snapshot.of(store, table, table.path(day)) for table in (DAILY_SCORES, DAYS))
+                if files and any(output.stamp != stamp for output in outputs):
+                    scores = Snapshot.of(store, SCORES, SCORES.path(day))
+                    connection.register(
+                        "scores", scores.read([*_GROUPS, "run", "session_id", "status", "score", "passed"])
+                    )
+                    summary = connection.sql(summarise("scores where run is null", _GROUPS)).to_arrow_table()
+                    summary = summary.select(DAILY_SCORES.columns).cast(schema(DAILY_SCORES))
+                    replace(store, DAILY_SCORES, DAILY_SCORES.path(day), [summary], stamp)
+                    replace(store, DAYS, DAYS.path(day), [_counts(store, day, scores.n_rows)], stamp)
+                pending.clear(store, DAILY_SCORES, day)
+
+
+def _counts(store: Store, day: date, n_scores: int) -> pa.Table:
+    content = Counter(Snapshot.of(store, TRANSCRIPTS, TRANSCRIPTS.path(day)).read(["content"])["content"].to_pylist())
+    n_sessions = Snapshot.of(store, SESSIONS, SESSIONS.path(day)).n_rows
+    return from_rows(DAYS, [(n_sessions, n_scores, content[transcripts.UNKNOWN], content[transcripts.NO_TEXT])])

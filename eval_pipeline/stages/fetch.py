@@ -1,0 +1,191 @@
+"""Sources to the `spans` and `rejects` tables."""
+
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eval_pipeline.errors import InputError
+from eval_pipeline.lake import spans
+from eval_pipeline.lake.parquet import Draft, Snapshot, among, from_rows, replace
+from eval_pipeline.lake.store import Store
+from eval_pipeline.lake.tables import DATE, INT, REJECTS, SPANS, TEXT, Table
+from eval_pipeline.progress import progress
+from eval_pipeline.sources import Part, Source
+from eval_pipeline.times import EPOCH, NS_PER_DAY
+from eval_pipeline.traces.formats import KNOWN_FORMATS
+from eval_pipeline.traces.span import Span
+
+# What each part held when it was last read. Every fetch that reads something adds a file; the latest row counts.
+_RECEIPTS = Table(
+    "_state/receipts",
+    {"part": TEXT, "version": TEXT, "n_spans": INT, "n_rejects": INT, "days": f"{DATE}[]", "trace_ids": f"{TEXT}[]"},
+    partition="source",
+)
+_BUFFER_BYTES = 16 * 2**20
+_MAX_OPEN_DRAFTS = 100
+
+
+@dataclass
+class Receipt:
+    part: str
+    version: str
+    n_spans: int = 0
+    n_rejects: int = 0
+    days: set[date] = field(default_factory=set)
+    trace_ids: set[str] = field(default_factory=set)
+    fresh: bool = False  # read by this fetch
+
+
+@dataclass
+class Fetched:
+    """What the sources hold, whether it was read now or before."""
+
+    receipts: list[Receipt] = field(default_factory=list)
+    n_spans_stored: int = 0  # the others were copies of stored spans
+
+    def counts(self, days: Iterable[date]) -> dict[str, int]:
+        """The rejects are those of the parts that were just read, or that hold spans of these days."""
+        wanted = set(days)
+        relevant = (receipt for receipt in self.receipts if receipt.fresh or not wanted.isdisjoint(receipt.days))
+        return {
+            "parts": len(self.receipts),
+            "parts_read": sum(receipt.fresh for receipt in self.receipts),
+            "spans_read": sum(receipt.n_spans for receipt in self.receipts if receipt.fresh),
+            "spans_stored": self.n_spans_stored,
+            "rejects": sum(receipt.n_rejects for receipt in relevant),
+        }
+
+
+def fetch(
+    store: Store,
+    sources: Mapping[str, Source],
+    days: Sequence[date],
+    *,
+    refetch: bool = False,
+    with_trace_ids: bool = False,
+    require_spans: bool = False,
+) -> Fetched:
+    """Reads the parts that are new or changed. The lake is not touched until every one of them has been read."""
+    fetched = Fetched()
+    unread: list[tuple[str, Part]] = []
+    for name, source in sources.items():
+        parts = list(source.parts(days))
+        known = {} if refetch else _receipts(store, name, parts, with_trace_ids)
+        for part in parts:
+            if part.name in known and known[part.name].version == part.version:
+                fetched.receipts.append(known[part.name])
+            else:
+                unread.append((name, part))
+
+    receipts: defaultdict[str, list[Receipt]] = defaultdict(list)
+    rejects: defaultdict[str, list[tuple[str, str, str]]] = defaultdict(list)
+    with ExitStack() as cleanup:
+        staging = _Staging(cleanup)
+        with progress("Reading traces", sum(part.size for _, part in unread)) as advance:
+            for name, part in unread:
+                receipts[name].append(_read(name, part, staging, rejects[name], advance))
+        staging.flush()
+        if require_spans and not staging.drafts and not any(receipt.n_spans for receipt in fetched.receipts):
+            raise InputError(_why_nothing([reject for each in rejects.values() for reject in each]))
+        with progress("Storing spans", len(staging.drafts)) as advance:
+            for day, drafts in sorted(staging.drafts.items()):
+                fetched.n_spans_stored += spans.merge(store, day, drafts)
+                advance(1)
+
+    for name, read in receipts.items():
+        _replace_rejects(store, name, read, rejects[name])
+        # Last, so that a part whose spans did not all reach the lake is read again.
+        rows = [(r.part, r.version, r.n_spans, r.n_rejects, sorted(r.days), list(r.trace_ids)) for r in read]
+        path = f"{_RECEIPTS.folder(name)}/{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet"
+        replace(store, _RECEIPTS, path, [from_rows(_RECEIPTS, rows)])
+        fetched.receipts += read
+    return fetched
+
+
+class _Staging:
+    """Sorts spans by day into drafts, holding few of them in memory."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self.drafts: defaultdict[date, list[Draft]] = defaultdict(list)
+        self.waiting: defaultdict[int, list[Span]] = defaultdict(list)  # by days since 1970
+        self._open: dict[int, Draft] = {}
+        self._cleanup = cleanup
+        self.waiting_bytes = 0
+
+    def flush(self) -> None:
+        for number, waiting in self.waiting.items():
+            if number not in self._open:
+                if len(self._open) == _MAX_OPEN_DRAFTS:
+                    self._open.pop(next(iter(self._open))).finish()
+                self._open[number] = self._cleanup.enter_context(Draft(SPANS))
+                self.drafts[_day(number)].append(self._open[number])
+            self._open[number].add(spans.to_rows(waiting))
+            self._open[number].flush()
+        self.waiting.clear()
+        self.waiting_bytes = 0
+
+
+def _why_nothing(rejects: list[tuple[str, str, str]]) -> str:
+    cause = (
+        f"{rejects[0][0]}: {rejects[0][1]}. No span could be read"
+        if rejects
+        else "No span was found in the given files"
+    )
+    return f"{cause}. Traces are read as {KNOWN_FORMATS}."
+
+
+def _day(number: int) -> date:
+    return EPOCH.date() + timedelta(days=number)
+
+
+def _read(
+    source: str, part: Part, staging: _Staging, rejects: list[tuple[str, str, str]], advance: Callable[[float], None]
+) -> Receipt:
+    receipt = Receipt(part.name, part.version, fresh=True)
+    numbers = set()
+    for item in part.read(advance):
+        if isinstance(item, Span):
+            item.source = source
+            number = item.start_time // NS_PER_DAY
+            staging.waiting[number].append(item)
+            staging.waiting_bytes += len(item.attributes) + len(item.events) + 500
+            if staging.waiting_bytes >= _BUFFER_BYTES:
+                staging.flush()
+            numbers.add(number)
+            receipt.trace_ids.add(item.trace_id)
+            receipt.n_spans += 1
+        else:
+            rejects.append((f"{part.name}:{item.location}", item.reason, part.name))
+            receipt.n_rejects += 1
+    receipt.days = set(map(_day, numbers))
+    return receipt
+
+
+def _receipts(store: Store, source: str, parts: list[Part], with_trace_ids: bool) -> dict[str, Receipt]:
+    columns = [name for name in _RECEIPTS.columns if with_trace_ids or name != "trace_ids"]
+    wanted = {part.name for part in parts}
+    found = {}
+    for file in store.files(_RECEIPTS.folder(source)):
+        for rows in Snapshot.of(store, _RECEIPTS, file.path).groups(columns):
+            mask = [name in wanted for name in rows["part"].to_pylist()]
+            for row in rows.filter(pa.array(mask)).to_pylist():
+                found[row["part"]] = Receipt(
+                    **row | {"days": set(row["days"]), "trace_ids": set(row.get("trace_ids", ()))}
+                )
+    return found
+
+
+def _replace_rejects(store: Store, source: str, read: list[Receipt], rejects: list[tuple[str, str, str]]) -> None:
+    """A part's rejects are those of its latest reading, so a line that was cut off and is now whole leaves none."""
+    with store.lock([f"rejects-{source}"]):
+        old = Snapshot.of(store, REJECTS, REJECTS.path(source)).read()
+        kept = old.filter(pc.invert(among(old["part"], (receipt.part for receipt in read))))
+        if rejects or len(kept) < len(old):
+            replace(store, REJECTS, REJECTS.path(source), [kept, from_rows(REJECTS, rejects)])

@@ -1,0 +1,203 @@
+"""Sessions to the `scores` table. Only rows that are missing, stale or errors are made again."""
+
+import asyncio
+from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import date
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
+
+from eval_pipeline.errors import InputError
+from eval_pipeline.evaluators.base import Evaluator
+from eval_pipeline.evaluators.score import Question, Score, as_score
+from eval_pipeline.fingerprint import fingerprint
+from eval_pipeline.lake.parquet import Draft, Snapshot, among, from_rows
+from eval_pipeline.lake.store import Store
+from eval_pipeline.lake.tables import DAILY_SCORES, SCORES
+from eval_pipeline.lake.transcripts import Transcripts
+from eval_pipeline.progress import progress
+from eval_pipeline.stages import pending
+from eval_pipeline.stages.sessions import day_lock
+from eval_pipeline.traces.session import Session
+
+if TYPE_CHECKING:
+    from eval_pipeline.evaluators.judging import Judging
+
+_BUFFER_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """The evaluators of a run, and the model behind those that are judges."""
+
+    evaluators: Sequence[Evaluator]
+    judging: "Judging | None" = None
+
+    def version(self, evaluator: Evaluator) -> str:
+        if evaluator.scale and self.judging:
+            return fingerprint(evaluator.version, self.judging.settings.model)[:12]
+        return evaluator.version
+
+    @property
+    def sample(self) -> float:
+        return self.judging.settings.sample if self.judging else 1.0
+
+    def covers(self, evaluator: Evaluator, session_ids: set[str]) -> set[str]:
+        """The sessions that an evaluator should score. A larger sample holds every smaller one."""
+        if not evaluator.scale or self.sample == 1:
+            return session_ids
+        return {each for each in session_ids if xxh3_64_intdigest(each.encode()) < self.sample * 2**64}
+
+
+def score_days(store: Store, days: Sequence[date], scorer: Scorer, only: Collection[str] | None = None) -> int:
+    """Scores these days, and any other whose sessions have changed. Returns the number of rows written anew.
+
+    With `only`, other sessions keep the scores that they have, and are scored only if they have none.
+    """
+    written = 0
+    chosen = sorted({*days, *pending.days(store, SCORES)})
+    with progress("Scoring", len(chosen)) as advance:
+        for day in chosen:
+            if day not in days:
+                pending.mark(store, DAILY_SCORES, day)
+            # This lock is held for as long as judging takes, so it is not the one that mapping needs.
+            with store.lock([f"scores-{day}"]):
+                while (count := _score_day(store, day, scorer, only, advance)) is None:
+                    pass
+            written += count
+            if scorer.judging and scorer.judging.setup_error:
+                raise InputError(str(scorer.judging.setup_error))
+    return written
+
+
+def _score_day(
+    store: Store, day: date, scorer: Scorer, only: Collection[str] | None, advance: Callable[[float], None]
+) -> int | None:
+    """None if the day's sessions changed meanwhile. Its verdicts are saved, so starting again is cheap."""
+    with store.lock([day_lock(day)]):
+        transcripts, old = Transcripts(store, day), Snapshot.of(store, SCORES, SCORES.path(day))
+        versions = {evaluator.name: scorer.version(evaluator) for evaluator in scorer.evaluators}
+        stamp = fingerprint(transcripts.snapshot.stamp, versions, scorer.sample)
+        if old.stamp == stamp or transcripts.snapshot.stamp is None:
+            pending.clear(store, SCORES, day)
+            advance(1)
+            return 0
+
+    ids = set(transcripts.ids())
+    have = old.read(["session_id", "evaluator", "evaluator_version", "status"])
+    left_alone = set() if only is None else set(have["session_id"].unique().to_pylist()).difference(only)
+    keep = pc.invert(among(have["evaluator"], versions))
+    todo: dict[str, set[str]] = {}
+    for evaluator in scorer.evaluators:
+        mine = pc.equal(have["evaluator"], evaluator.name)
+        wanted = scorer.covers(evaluator, ids) - left_alone
+        done = _done(have.filter(mine), versions[evaluator.name]) & wanted
+        keep = pc.or_(keep, pc.and_(mine, among(have["session_id"], done | left_alone)))
+        todo[evaluator.name] = wanted - done
+
+    with Draft(SCORES) as draft:
+        for rows in old.groups():
+            draft.add(rows.filter(keep[: len(rows)]))
+            keep = keep[len(rows) :]
+        writer = _Writer(draft, scorer, versions, todo)
+        sessions = _reporting(transcripts, set().union(*todo.values()), advance)
+        if scorer.judging and any(todo[each.name] for each in scorer.evaluators if each.scale):
+            _run(writer.score_and_judge(sessions, scorer.judging))
+        else:
+            for session in sessions:
+                writer.score(session)
+        writer.flush()
+        with store.lock([day_lock(day)]):
+            now = Transcripts(store, day).snapshot, Snapshot.of(store, SCORES, SCORES.path(day))
+            if (now[0].stamp, now[1].n_rows) != (transcripts.snapshot.stamp, old.n_rows):
+                return None
+            draft.publish(store, SCORES.path(day), "" if writer.unfinished or left_alone else stamp)
+            pending.clear(store, SCORES, day)
+    return writer.n_rows
+
+
+def _done(rows: pa.Table, version: str) -> set[str]:
+    again = pc.or_(pc.not_equal(rows["evaluator_version"], version), among(rows["status"], ("error", "skipped")))
+    return set(rows["session_id"].to_pylist()).difference(rows["session_id"].filter(again).to_pylist())
+
+
+def _reporting(transcripts: Transcripts, wanted: set[str], advance: Callable[[float], None]) -> Iterator[Session]:
+    for session in transcripts.read(wanted) if wanted else ():
+        yield session
+        advance(1 / len(wanted))
+    advance(0 if wanted else 1)
+
+
+def _run(work: Coroutine[Any, Any, None]) -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # a notebook's loop is running, and cannot be entered again
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, work).result()
+    asyncio.run(work)
+
+
+class _Writer:
+    """Runs the evaluators that each session needs, and writes their rows to a draft."""
+
+    def __init__(self, draft: Draft, scorer: Scorer, versions: dict[str, str], todo: dict[str, set[str]]) -> None:
+        self.n_rows = 0
+        self.unfinished = False  # some row should be tried again by the next run
+        self._draft, self._scorer, self._versions, self._todo = draft, scorer, versions, todo
+        self._rows: list[tuple[Any, ...]] = []
+
+    def score(self, session: Session) -> list[tuple[Evaluator, int | None, int | None, Question]]:
+        """Writes what code can answer, and returns the questions that need the model."""
+        questions = []
+        for evaluator in self._scorer.evaluators:
+            if session.session_id in self._todo[evaluator.name]:
+                for turn, seq, answer in evaluator.answers(session, None):
+                    if isinstance(answer, Score):
+                        self._add(session, evaluator, turn, seq, answer)
+                    else:
+                        questions.append((evaluator, turn, seq, answer))
+        return questions
+
+    async def score_and_judge(self, sessions: Iterator[Session], judging: "Judging") -> None:
+        async def work() -> None:
+            for session in sessions:
+                questions = self.score(session)
+                judgments = await judging.answer(session.session_id, [(each[0].name, each[3]) for each in questions])
+                for (evaluator, turn, seq, _), (answer, cost) in zip(questions, judgments, strict=True):
+                    score = as_score(answer, evaluator.name, evaluator.pass_at)
+                    self._add(session, evaluator, turn, seq, score, judging.settings.model, cost)
+
+        async with judging:
+            await asyncio.gather(*(work() for _ in range(judging.settings.concurrency)))
+
+    def flush(self) -> None:
+        self._draft.add(from_rows(SCORES, self._rows))
+        self.n_rows += len(self._rows)
+        self._rows = []
+
+    def _add(
+        self,
+        session: Session,
+        evaluator: Evaluator,
+        turn: int | None,
+        seq: int | None,
+        score: Score,
+        judge_model: str | None = None,
+        cost_usd: float | None = None,
+    ) -> None:
+        self.unfinished = self.unfinished or score.status in ("error", "skipped")
+        self._rows.append(
+            (
+                *(session.source, session.session_id, turn, seq, session.run, None, None, session.agent_version),
+                *(evaluator.name, self._versions[evaluator.name], evaluator.layer),
+                *(score.status, score.score, score.passed, score.label, score.reason, judge_model, cost_usd),
+            )
+        )
+        if len(self._rows) >= _BUFFER_ROWS:
+            self.flush()

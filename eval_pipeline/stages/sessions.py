@@ -1,0 +1,188 @@
+"""Spans to the tables of sessions. Only sessions whose spans changed are mapped again."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eval_pipeline.fingerprint import fingerprint
+from eval_pipeline.lake.parquet import Draft, Snapshot, from_rows, replace, rows_of
+from eval_pipeline.lake.store import Store
+from eval_pipeline.lake.tables import SCORES, SPANS, TRANSCRIPTS, Table
+from eval_pipeline.prices import Price
+from eval_pipeline.progress import progress
+from eval_pipeline.stages import pending
+from eval_pipeline.stages.gather import gather
+from eval_pipeline.stages.placement import place
+from eval_pipeline.stages.session_rows import SESSION_TABLES, Rows, add_rows
+from eval_pipeline.stages.trace_index import TraceIndex
+from eval_pipeline.traces.mapper import MAPPING_VERSION, map_session
+
+# Days are placed together, which is quicker than one by one, up to these bounds on memory and open locks.
+_GROUP_DAYS = 32
+_GROUP_BYTES = 256 * 2**20
+
+
+@dataclass
+class _Plan:
+    """What one day's tables should hold."""
+
+    day: date
+    traces: pa.Table
+    shared: Mapping[str, Mapping[str, str]]
+    settings: int  # a digest of everything but the spans that a Session depends on
+
+    @cached_property
+    def digests(self) -> dict[str, int]:
+        digests = self.traces["digest"].to_numpy() ^ self.settings
+        return dict(zip(self.traces["session_id"].to_pylist(), digests.tolist(), strict=True))
+
+    @cached_property
+    def stamp(self) -> str:
+        return fingerprint(
+            self.settings, np.asarray(self.traces["digest"]).tobytes(), self.traces["session_id"].to_pylist()
+        )
+
+
+def day_lock(day: date) -> str:
+    """Held by whoever replaces a day's sessions, scores or summaries."""
+    return f"day-{day}"
+
+
+def build_sessions(store: Store, days: Sequence[date], *, prices: Mapping[str, Price], lookback_days: int) -> int:
+    """Brings these days up to date, and any other built day whose sessions they affect. Returns the sessions mapped."""
+    index = TraceIndex(store)
+    settings = int(fingerprint(MAPPING_VERSION, prices), 16) >> 1
+    mapped = 0
+    with progress("Mapping sessions", len(days)) as advance:
+        for group in _groups(index, days):
+            locked = set(group)
+            while True:
+                # Planned under the locks, so that an older plan can never overwrite a newer one.
+                with store.lock(map(day_lock, locked)):
+                    index.refresh()
+                    plans, involved = _stale(index, group, settings, lookback_days)
+                    if not plans or involved <= locked:
+                        for plan in plans:
+                            if plan.day not in days:
+                                pending.mark(store, SCORES, plan.day)
+                            _remove_departed(store, plan)
+                        for plan in plans:
+                            mapped += _build(index, plan, prices, advance if plan.day in group else lambda share: None)
+                        advance(len(set(group) - {plan.day for plan in plans}))
+                        break
+                locked |= involved
+    return mapped
+
+
+def _groups(index: TraceIndex, days: Sequence[date]) -> Iterator[list[date]]:
+    group: list[date] = []
+    size = 0
+    for day in sorted(days):
+        group.append(day)
+        size += sum(file.size for file in index.files.get(day, ()))
+        if len(group) == _GROUP_DAYS or size >= _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _stamps(store: Store, day: date) -> set[str | None]:
+    return {Snapshot.of(store, table, table.path(day)).stamp for table in SESSION_TABLES}
+
+
+def _stale(index: TraceIndex, days: list[date], settings: int, lookback_days: int) -> tuple[list[_Plan], set[date]]:
+    """Plans for the stale days among these and those that share sessions with them, and all the days looked at."""
+    plans: list[_Plan] = []
+    involved, ring = set(days), days
+    while ring:
+        placement = place(index, ring, lookback_days)
+        candidates = (_Plan(day, placement.on(day), placement.shared, settings) for day in ring)
+        stale = [plan for plan in candidates if _stamps(index.store, plan.day) != {plan.stamp}]
+        plans += stale
+        # A day asked for can be unchanged while its new spans extend a session of the day before.
+        neighbours = placement.span_days - involved if stale or ring is days else set()
+        involved |= neighbours
+        ring = [day for day in sorted(neighbours) if _stamps(index.store, day) != {None}]
+    return plans, involved
+
+
+def _remove_departed(store: Store, plan: _Plan) -> None:
+    """Runs for every day before any is built, so that a session that moves is never on two days."""
+    for table in (SCORES, *SESSION_TABLES):
+        _keep_only(store, table, plan.day, plan.digests.keys())
+
+
+def _keep_only(store: Store, table: Table, day: date, session_ids: Any) -> None:
+    old = Snapshot.of(store, table, table.path(day))
+    if any(each not in session_ids for each in old.read(["session_id"])["session_id"].unique().to_pylist()):
+        replace(store, table, table.path(day), rows_of(old, session_ids))
+
+
+def _build(index: TraceIndex, plan: _Plan, prices: Mapping[str, Price], advance: Callable[[float], None]) -> int:
+    store, day = index.store, plan.day
+    old = {table: Snapshot.of(store, table, table.path(day)) for table in SESSION_TABLES}
+    before = old[TRANSCRIPTS].read(["session_id", "inputs_digest", "session_digest"]).to_pydict()
+    # After a crash the tables can be of different makes, and then none of their rows can be trusted.
+    stamps = {snapshot.stamp for snapshot in old.values()}
+    trusted = len(stamps) == 1 and all(stamps)
+    stored = zip(before["session_id"], before["inputs_digest"], strict=True)
+    kept = {session_id for session_id, digest in stored if trusted and plan.digests.get(session_id) == digest}
+    content = dict(zip(before["session_id"], before["session_digest"], strict=True))
+    same_content = set(kept)
+
+    ids, named, sizes, owners, span_days = _work(plan, kept)
+    files = [Snapshot.of(store, SPANS, file.path) for each in sorted(span_days) for file in index.files[each]]
+    with ExitStack() as cleanup:
+        drafts = {table: cleanup.enter_context(Draft(table)) for table in SESSION_TABLES}
+        for table, draft in drafts.items():
+            for unchanged in rows_of(old[table], kept):
+                draft.add(unchanged)
+        for batch in gather(files, owners, sizes):
+            rows: Rows = {table: [] for table in SESSION_TABLES}
+            for number, spans in batch.items():
+                session_id = ids[number]
+                digest = add_rows(rows, map_session(session_id, spans, prices), named[number], plan.digests[session_id])
+                if digest == content.get(session_id, -1):
+                    same_content.add(session_id)
+            for table, draft in drafts.items():
+                draft.add(from_rows(table, rows[table]))
+            advance(len(batch) / len(ids))
+        _keep_only(store, SCORES, day, same_content)  # a score never describes an earlier state of its session
+        for table, draft in drafts.items():
+            draft.publish(store, table.path(day), plan.stamp)
+    advance(0 if ids else 1)
+    return len(ids)
+
+
+def _work(
+    plan: _Plan, kept: set[str]
+) -> tuple[list[str], list[bool], list[int], dict[str, int | dict[str, int]], set[date]]:
+    """The sessions to map, by number: their ids, whether named, their sizes, each trace's owner, the days to read."""
+    traces = plan.traces.filter(pc.invert(pc.is_in(plan.traces["session_id"], pa.array(list(kept), pa.string()))))
+    ids: list[str] = []
+    named: list[bool] = []
+    sizes: list[int] = []
+    owners: dict[str, int | dict[str, int]] = {}
+    numbers: dict[str, dict[str, int]] = {}  # of a shared trace's sessions, by key
+    columns = (traces[name].to_pylist() for name in ("session_id", "key", "trace_id", "size", "named"))
+    for session_id, key, trace_id, size, has_id in zip(*columns, strict=True):
+        if not ids or ids[-1] != session_id:
+            ids.append(session_id)
+            named.append(has_id and not (key == trace_id and trace_id in plan.shared))
+            sizes.append(0)
+        sizes[-1] += size
+        if trace_id in plan.shared:
+            numbers.setdefault(trace_id, {})[key] = len(ids) - 1
+        else:
+            owners[trace_id] = len(ids) - 1
+    for trace_id, by_key in numbers.items():
+        owners[trace_id] = {span_id: by_key[key] for span_id, key in plan.shared[trace_id].items() if key in by_key}
+    return ids, named, sizes, owners, set(pc.list_flatten(traces["span_days"]).unique().to_pylist())

@@ -1,0 +1,139 @@
+"""A small summary of each day's traces, from which sessions are placed without reading their spans."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import date
+from functools import cache
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from eval_pipeline.fingerprint import fingerprint
+from eval_pipeline.lake.parquet import Snapshot, replace, schema
+from eval_pipeline.lake.store import File, Store
+from eval_pipeline.lake.tables import INT, SPANS, TEXT, Table, day_of
+from eval_pipeline.traces.dialects import SESSION_ID_KEYS
+from eval_pipeline.traces.messages import as_text
+
+# One row for the spans of a day that share a trace id and a `key`: the session id that they state, or null.
+INDEX = Table(
+    "_state/index",
+    {"trace_id": TEXT, "key": TEXT, "start_ns": INT, "end_ns": INT, "size": INT, "digest": INT}
+    | {"trace_hash": INT, "key_hash": INT},
+)
+_SPAN_COLUMNS = ["trace_id", "span_id", "parent_span_id", "start_ns", "end_ns", "size", "digest"]
+_HASHES = ["trace_hash", "key_hash"]
+
+
+class TraceIndex:
+    """The index of every day that has spans. A day's file is made again whenever its spans have changed."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.files: dict[date, list[File]] = {}
+        self._hashes: dict[tuple[File, ...], NDArray[np.int64]] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Notices spans that were stored since the last call."""
+        files = defaultdict(list)
+        for file in self.store.files(SPANS.name):
+            files[day_of(file.path)].append(file)
+        self.files = dict(files)
+
+    def connected(self, days: Iterable[date]) -> pa.Table:
+        """The rows of these days, and those of any day that share a trace or a session id with them, however far."""
+        whole = set(days) & self.files.keys()
+        found = {day: self._open(day).read() for day in whole}
+        known = new = _hashes_in(found.values())
+        while len(new):
+            others = (day for day in self.files if day not in whole and _overlap(self._day_hashes(day), new))
+            linked = {day: _linked_rows(self._open(day).read(), known) for day in others}
+            found |= linked
+            new = np.setdiff1d(_hashes_in(linked.values()), known, assume_unique=True)
+            known = np.union1d(known, new)
+        dated = (rows.append_column("day", pa.repeat(day, len(rows))) for day, rows in found.items())
+        return pa.concat_tables([schema(INDEX).append(pa.field("day", pa.date32())).empty_table(), *dated])
+
+    def spans(self, day: date) -> Iterator[pa.Table]:
+        """The ids, times and sizes of a day's spans, each with its `key`."""
+        for file in self.files[day]:
+            for rows in Snapshot.of(self.store, SPANS, file.path).groups([*_SPAN_COLUMNS, "attributes", "resource"]):
+                keys = _stated_ids(rows["attributes"])
+                if keys.null_count:
+                    resources = rows["resource"].combine_chunks().dictionary_encode()
+                    keys = pc.coalesce(keys, _stated_ids(resources.dictionary).take(resources.indices))
+                yield rows.select(_SPAN_COLUMNS).append_column("key", keys)
+
+    def _day_hashes(self, day: date) -> NDArray[np.int64]:
+        files = tuple(self.files[day])
+        if files not in self._hashes:
+            self._hashes[files] = _hashes_in([self._open(day).read(_HASHES)])
+        return self._hashes[files]
+
+    def _open(self, day: date) -> Snapshot:
+        stamp = fingerprint(self.files[day], SESSION_ID_KEYS)
+        index = Snapshot.of(self.store, INDEX, INDEX.path(day))
+        if index.stamp == stamp:
+            return index
+        with self.store.lock([f"index-{day}"]):
+            replace(self.store, INDEX, INDEX.path(day), map(summarise, self.spans(day)), stamp)
+            return Snapshot.of(self.store, INDEX, INDEX.path(day))
+
+
+def summarise(spans: pa.Table) -> pa.Table:
+    """Index rows for these spans. A trace may get more rows from other spans, and they are combined when read."""
+    spans = spans.set_column(
+        spans.column_names.index("end_ns"), "end_ns", pc.coalesce(spans["end_ns"], spans["start_ns"])
+    )
+    totals = [("start_ns", "min"), ("end_ns", "max"), ("size", "sum"), ("digest", "sum")]  # the digests wrap around
+    rows = spans.group_by(["trace_id", "key"], use_threads=False).aggregate(totals)
+    columns = [rows["trace_id"], rows["key"], *(rows[f"{name}_{total}"] for name, total in totals)]
+    hashes = [_hash(rows["trace_id"]), _hash(pc.coalesce(rows["key"], rows["trace_id"]))]
+    return pa.Table.from_arrays([*columns, *hashes], schema=schema(INDEX))
+
+
+@cache
+def _id_decoder(keys: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+    """Decodes only the attributes that can hold a session id, and skips the rest."""
+    names = {f"key{number}": key for number, key in enumerate(keys)}
+    return msgspec.json.Decoder(msgspec.defstruct("Ids", [(name, Any, None) for name in names], rename=names, gc=False))
+
+
+def _stated_ids(attributes: pa.Array | pa.ChunkedArray) -> pa.Array:
+    decoded = map(_id_decoder(SESSION_ID_KEYS).decode, attributes.cast(pa.binary()).to_pylist())
+    stated = map(msgspec.structs.astuple, decoded)
+    return pa.array([ids[0] if ids[0] and type(ids[0]) is str else _first_id(ids) for ids in stated], pa.string())
+
+
+def _first_id(values: tuple[Any, ...]) -> str | None:
+    return next(filter(None, map(as_text, values)), None)
+
+
+def _hash(texts: pa.ChunkedArray) -> NDArray[np.int64]:
+    encoded = texts.cast(pa.binary()).to_pylist()
+    return np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(encoded)).view(np.int64)
+
+
+def _hashes_in(tables: Iterable[pa.Table]) -> NDArray[np.int64]:
+    columns = [rows[name].to_numpy() for rows in tables for name in _HASHES]
+    ordered = np.sort(np.concatenate([np.empty(0, np.int64), *columns]))
+    return ordered[np.r_[True, ordered[1:] != ordered[:-1]]] if len(ordered) else ordered
+
+
+def _among(values: NDArray[np.int64], ordered: NDArray[np.int64]) -> NDArray[np.bool_]:
+    found: NDArray[np.bool_] = ordered[np.searchsorted(ordered, values).clip(max=len(ordered) - 1)] == values
+    return found
+
+
+def _overlap(first: NDArray[np.int64], second: NDArray[np.int64]) -> bool:
+    return bool(len(first) and len(second) and _among(*sorted((first, second), key=len)).any())
+
+
+def _linked_rows(rows: pa.Table, hashes: NDArray[np.int64]) -> pa.Table:
+    return rows.filter(_among(rows["trace_hash"].to_numpy(), hashes) | _among(rows["key_hash"].to_numpy(), hashes))

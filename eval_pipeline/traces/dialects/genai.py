@@ -1,0 +1,141 @@
+"""The OpenTelemetry GenAI conventions: content in attributes, in a details event, or in one event a message."""
+
+from collections.abc import Callable
+from typing import Any
+
+from eval_pipeline.traces.messages import (
+    Message,
+    parsed,
+    read_chat_message,
+    read_content,
+    read_messages,
+    result_text,
+)
+from eval_pipeline.traces.step import Dialect, Kind, Step
+
+_KINDS: dict[str, Kind] = {
+    "invoke_agent": "agent",
+    "invoke_workflow": "agent",
+    "execute_tool": "tool",
+    "chat": "model",
+    "generate_content": "model",
+    "text_completion": "model",
+}
+_INPUT_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+
+
+def content(step: Step, key: str) -> Any:
+    """An attribute of the span, or else of one of its details events."""
+    if (value := step.attributes.get(key)) is not None:
+        return value
+    events = step.events("gen_ai.client.inference.operation.details")
+    return next((attributes[key] for _, attributes in events if key in attributes), None)
+
+
+def resource(key: str) -> Callable[[Step], Any]:
+    return lambda step: step.resource.get(key)
+
+
+def _kind(step: Step) -> Kind | None:
+    return _KINDS.get(str(step.attributes.get("gen_ai.operation.name")))
+
+
+def _event_message(fields: dict[str, Any], role: str) -> Message:
+    if "tool_calls" in fields or (role == "tool" and "id" in fields):
+        return read_chat_message(fields, role)
+    return read_content(fields.get("content"), role)
+
+
+def _inputs(step: Step) -> list[Message]:
+    if (messages := content(step, "gen_ai.input.messages")) is not None:
+        return read_messages(messages, "user")
+    return [_event_message(fields, _INPUT_EVENTS[name]) for name, fields in step.events(*_INPUT_EVENTS)]
+
+
+def _outputs(step: Step) -> list[Message]:
+    if (messages := content(step, "gen_ai.output.messages")) is not None:
+        outputs = read_messages(messages, "assistant")
+        return outputs[:1] if step.kind == "model" else outputs  # a model's further outputs are other choices
+    for _, choice in step.events("gen_ai.choice"):
+        message = choice.get("message", choice.get("content"))
+        fields = parsed(message)
+        if isinstance(fields, dict) and fields.keys() & {"role", "content", "tool_calls"}:
+            return [read_chat_message(fields, "assistant")]
+        return [read_content(message, "assistant")]
+    return []
+
+
+def _system_prompt(step: Step) -> str | None:
+    if (instructions := content(step, "gen_ai.system_instructions")) is not None:
+        return read_content(instructions, "system").text
+    for _, fields in step.events("gen_ai.system.message"):
+        return read_content(fields.get("content"), "system").text
+    return None
+
+
+def _system_message(step: Step) -> str | None:
+    return "\n".join(m.text for m in _inputs(step) if m.role in ("system", "developer") and m.text) or None
+
+
+def _arguments(step: Step) -> Any:
+    if (arguments := step.attributes.get("gen_ai.tool.call.arguments")) is not None:
+        return parsed(arguments)
+    for _, fields in step.events("gen_ai.tool.message"):
+        return parsed(fields.get("content"))
+    return next((request.arguments for message in _inputs(step) for request in message.requests), None)
+
+
+def _result(step: Step) -> str | None:
+    if (result := step.attributes.get("gen_ai.tool.call.result")) is not None:
+        return result_text(result)
+    for _, choice in step.events("gen_ai.choice"):
+        return result_text(choice.get("message"))
+    return next((result.text for message in _outputs(step) for result in message.results), None)
+
+
+def _status_is_error(step: Step) -> str | None:
+    return "error" if step.attributes.get("gen_ai.tool.status") == "error" else None
+
+
+def _name_after_operation(step: Step) -> str | None:
+    return step.span.name.partition(" ")[2] or None
+
+
+GENAI = Dialect(
+    name="OTel GenAI",
+    recognises=lambda step: "gen_ai.operation.name" in step.attributes,
+    kind=_kind,
+    session_id=("session.id", "gen_ai.conversation.id"),
+    inputs=_inputs,
+    outputs=_outputs,
+    system_prompt=(_system_prompt, _system_message),
+    agent_name=("gen_ai.agent.name", "gen_ai.workflow.name", _name_after_operation),
+    agent_version=(
+        "gen_ai.agent.version",
+        "agent.version",
+        "service.version",
+        resource("gen_ai.agent.version"),
+        resource("agent.version"),
+        resource("service.version"),
+    ),
+    user_id=("user.id", "enduser.id"),
+    tool_definitions=("gen_ai.tool.definitions", "gen_ai.agent.tools"),
+    tool_name=("gen_ai.tool.name", _name_after_operation),
+    tool_description=("gen_ai.tool.description",),
+    tool_parameters=("gen_ai.tool.json_schema",),
+    call_id=("gen_ai.tool.call.id",),
+    arguments=(_arguments,),
+    result=(_result,),
+    failure=("error.type", _status_is_error),
+    model=("gen_ai.response.model", "gen_ai.request.model"),
+    input_tokens=("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
+    cached_input_tokens=("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
+    cache_write_tokens=(
+        "gen_ai.usage.cache_write.input_tokens",
+        "gen_ai.usage.cache_creation.input_tokens",
+        "gen_ai.usage.cache_write_input_tokens",
+    ),
+    output_tokens=("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
+    cost=("gen_ai.usage.cost", "operation.cost"),
+    time_to_first_token_ms=(),
+)

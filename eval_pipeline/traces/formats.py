@@ -1,0 +1,101 @@
+"""Reads a trace file in any known format."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+import msgspec
+
+from eval_pipeline.traces import otlp
+from eval_pipeline.traces.limits import TOO_DEEP
+from eval_pipeline.traces.records import Record, read_records
+from eval_pipeline.traces.span import Reject, Span
+
+KNOWN_FORMATS = "OTLP as JSON, JSON Lines or protobuf, plain or compressed with gzip, zstd, bzip2 or xz"
+
+# A file that opens with this many unreadable records is not a trace file with some damage.
+_PATIENCE = 1000
+_ARRAY = re.compile(rb"\s*\[")
+_OTLP_OPENING = re.compile(rb'\s*\{\s*"resource_?spans"', re.IGNORECASE)
+
+
+class UnknownFormatError(Exception):
+    """Not one record of the file could be read. `first` tells what was wrong with the first."""
+
+    def __init__(self, first: Reject) -> None:
+        super().__init__(first.reason)
+        self.first = first
+
+
+def read_spans(stream: IO[bytes]) -> Iterator[Span | Reject]:
+    """Every span of a file, and a Reject for each record or span that cannot be read."""
+    early: list[Reject] = []  # held back until the file proves to be a trace file
+    known = False
+    for record in read_records(stream):
+        result = record if isinstance(record, Reject) else _read_record(record)
+        # The file that a collector is still writing can hold nothing but a first line that is cut off.
+        known = known or not isinstance(result, Reject) or _opens_as_otlp(record)
+        if known:
+            yield from early
+            early.clear()
+            yield from [result] if isinstance(result, Reject) else result
+        elif isinstance(result, Reject):
+            early.append(result)
+            if len(early) == _PATIENCE:
+                break
+    if early:
+        raise UnknownFormatError(early[0])
+
+
+def _opens_as_otlp(record: Record | Reject) -> bool:
+    return isinstance(record, Record) and not record.multiline and bool(_OTLP_OPENING.match(record.data))
+
+
+def _read_record(record: Record) -> Iterable[Span | Reject] | Reject:
+    location = str(record.number)
+    try:
+        if record.protobuf:
+            from eval_pipeline.traces.otlp_protobuf import to_json  # protobuf is slow to import
+
+            return _read_object(to_json(record.data), location)
+        # Stored events keep their spelling, which should not depend on indentation.
+        data = msgspec.json.format(record.data, indent=-1) if record.multiline else record.data
+        return _read_array(data, location) if _ARRAY.match(data) else _read_object(data, location)
+    except RecursionError:
+        return Reject(location, TOO_DEEP)
+    except ValueError as error:
+        return Reject(location, str(error)) if record.protobuf else _explain(record, error)
+
+
+def _read_object(data: bytes | memoryview, location: str) -> Iterable[Span | Reject] | Reject:
+    spans = otlp.read_request(data, location)
+    return Reject(location, "the record has no `resourceSpans`") if spans is None else list(spans)
+
+
+def _read_array(data: bytes | memoryview, location: str) -> Iterable[Span | Reject] | Reject:
+    results: list[Iterable[Span | Reject] | Reject] = []
+    for number, item in enumerate(msgspec.json.decode(data, type=list[msgspec.Raw]), 1):
+        place = f"{location} (item {number})"
+        try:
+            results.append(_read_object(bytes(item), place))
+        except ValueError as error:
+            results.append(Reject(place, f"the record is not OTLP: {error}"))
+    if results and all(isinstance(result, Reject) for result in results):
+        return results[0]
+    return [each for result in results for each in ([result] if isinstance(result, Reject) else result)]
+
+
+def _explain(record: Record, error: ValueError) -> Reject:
+    """Names the line of a syntax error, which the standard parser knows and the fast one does not."""
+    try:
+        json.loads(bytes(record.data))
+    except json.JSONDecodeError as syntax:
+        cut = syntax.pos >= len(syntax.doc.rstrip()) or syntax.msg.startswith("Unterminated")
+        reason = "the record is cut off" if cut else f"the record is not JSON: {syntax.msg}, column {syntax.colno}"
+        return Reject(str(record.number + syntax.lineno - 1), reason)
+    except RecursionError:
+        return Reject(str(record.number), TOO_DEEP)
+    except ValueError:
+        pass
+    return Reject(str(record.number), f"the record is not OTLP: {error}")

@@ -1,0 +1,125 @@
+"""Decides which steps of a session make up each turn."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from eval_pipeline.traces.step import Step
+
+
+@dataclass(slots=True)
+class TurnSteps:
+    """The steps of one turn, in start order."""
+
+    root: Step | None  # the agent that the user addressed, when it has a span
+    steps: list[Step] = field(default_factory=list)
+    root_missing: bool = False
+
+    @property
+    def start_time(self) -> int:
+        return (self.root or self.steps[0]).span.start_time
+
+
+def group_turns(traces: Iterable[list[Step]]) -> list[TurnSteps]:
+    """The turns in start order: one for each top-level agent span, or, with no such spans, for each user message."""
+    groups = sorted((group for steps in traces if steps for group in _split(steps)), key=_order)
+    turns: list[TurnSteps] = []
+    for group in groups:
+        if turns and _continues(group, turns[-1]):
+            turns[-1].steps += group.steps
+        else:
+            turns.append(group)
+    if len(turns) > 1 and _only_tools(turns[0]):
+        turns[1].steps[:0] = turns.pop(0).steps
+    return turns
+
+
+def _order(group: TurnSteps) -> tuple[int, str, str]:
+    span = group.steps[0].span
+    return group.start_time, span.trace_id, span.span_id
+
+
+def _split(steps: list[Step]) -> list[TurnSteps]:
+    tops = [step for step in steps if step.above is None]
+    if len(tops) == 1 and tops[0].kind == "agent":
+        return [TurnSteps(tops[0], steps)]
+
+    agents = [step for step in tops if step.kind == "agent"]
+    for step in tops:
+        if step.missing_parent:  # a span between it and its agent was lost or filtered out
+            step.above = next((agent for agent in reversed(agents) if _adopts(agent, step)), None)
+    roots = [agent for agent in agents if agent.above is None]
+    loose = [step for step in tops if step.above is None and step.kind != "agent"]
+    headless = [step for step in loose if step.missing_parent or _needs_agent(step)]
+    if not roots and not headless:
+        return _split_at_user_messages(steps)
+
+    groups = {root: TurnSteps(root) for root in roots}
+    if headless:
+        # The root is missing, so an agent that is cut off from above is more likely a sub-agent than a turn.
+        broken = TurnSteps(None, root_missing=True)
+        since = headless[0].span.start_time
+        groups |= {root: broken for root in roots if root.missing_parent and root.span.start_time >= since}
+        groups |= dict.fromkeys(headless, broken)
+    starts = [root.span.start_time for root in roots]
+    for step in loose:
+        if step not in groups:  # a guard or a classifier beside the agent belongs to the nearest turn
+            groups[step] = groups[
+                roots[max(bisect_right(starts, step.span.start_time) - 1, 0)] if roots else headless[0]
+            ]
+    for step in steps:
+        groups[_top(step)].steps.append(step)
+    return list({id(group): group for group in groups.values()}.values())
+
+
+def _top(step: Step) -> Step:
+    while step.above:
+        step = step.above
+    return step
+
+
+def _needs_agent(step: Step) -> bool:
+    return step.kind == "model" and step.dialect.traces_everything
+
+
+def _adopts(agent: Step, orphan: Step) -> bool:
+    start, end = agent.span.start_time, agent.span.end_time
+    if agent.missing_parent == orphan.missing_parent:  # siblings
+        return False
+    inside = start < orphan.span.start_time if orphan.kind == "agent" else start <= orphan.span.start_time
+    return inside and (end is None or orphan.span.start_time < end)
+
+
+def _split_at_user_messages(steps: list[Step]) -> list[TurnSteps]:
+    groups = [TurnSteps(None)]
+    asked = None
+    for step in steps:
+        if step.kind == "model" and step.above is None and (question := _question(step)):
+            # The same conversation sent again is a retry.
+            if asked is not None and question != asked:
+                groups.append(TurnSteps(None))
+            asked = question
+        groups[-1].steps.append(step)
+    return groups
+
+
+def _question(model: Step) -> tuple[int, str] | None:
+    """The length and the last text of a model's input, if it ends with a new message from the user."""
+    messages = model.inputs()
+    if messages and messages[-1].role == "user" and messages[-1].text is not None and not messages[-1].results:
+        return len(messages), messages[-1].text
+    return None
+
+
+def _only_tools(group: TurnSteps) -> bool:
+    return not group.root_missing and all(step.kind == "tool" for step in group.steps)
+
+
+def _continues(group: TurnSteps, previous: TurnSteps) -> bool:
+    """With no agent span to hold them together, the calls of one turn can each start a trace."""
+    if group.root or group.root_missing:
+        return False
+    if _only_tools(group):
+        return True
+    messages = next((step.inputs() for step in group.steps if step.kind == "model"), [])
+    return previous.root is None and bool(messages and messages[-1].results)

@@ -1,0 +1,68 @@
+"""The one mapper: the spans of a session in, a Session out."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from eval_pipeline.prices import Price
+from eval_pipeline.times import to_datetime
+from eval_pipeline.traces.dialects import SESSION_ID_KEYS
+from eval_pipeline.traces.grouping import group_turns
+from eval_pipeline.traces.session import Session
+from eval_pipeline.traces.span import Span
+from eval_pipeline.traces.step import Step
+from eval_pipeline.traces.tree import read_steps
+from eval_pipeline.traces.turns import build_turn
+
+# Raise this when a change gives another Session for the same spans. Stored sessions are then mapped again.
+MAPPING_VERSION = 1
+
+_NOT_METADATA = ("gen_ai.", "telemetry.", "event_loop.", "error.", "strands.", "system_prompt", *SESSION_ID_KEYS)
+_MAX_METADATA_LENGTH = 1000
+
+
+def map_session(session_id: str, spans: Iterable[Span], prices: Mapping[str, Price]) -> Session:
+    """The same Session for the same spans in any order. It has no turns if no span is in a known dialect."""
+    by_trace: defaultdict[str, list[Span]] = defaultdict(list)
+    for span in spans:
+        by_trace[span.trace_id].append(span)
+    traces = sorted(map(read_steps, by_trace.values()), key=lambda trace: _order(trace[0][0]))
+    groups = group_turns(work for _, work in traces)
+    turns = [build_turn(index, group, prices) for index, group in enumerate(groups)]
+    calls = [call for turn in turns for call in turn.tool_calls]
+    for seq, call in enumerate(sorted(calls, key=lambda call: call.start_time)):
+        call.seq = seq
+
+    everything = [step for steps, _ in traces for step in steps]
+    first = everything[0]
+    # The agent describes itself best; a gateway in front of it has a version of its own.
+    leads = [group.root or group.steps[0] for group in groups]
+    return Session(
+        session_id=session_id,
+        start_time=to_datetime(first.span.start_time),
+        source=first.span.source,
+        agent_version=_first_text(leads, "agent_version") or _first_text(everything, "agent_version"),
+        user_id=_first_text(leads, "user_id") or _first_text(everything, "user_id"),
+        metadata=_metadata(leads[0] if leads else first),
+        turns=turns,
+    )
+
+
+def _order(step: Step) -> tuple[int, str]:
+    return step.span.start_time, step.span.trace_id
+
+
+def _first_text(steps: list[Step], fact: str) -> str | None:
+    for step in steps:
+        if (value := step.find(fact)) is not None and value != "":
+            return step.text(fact)
+    return None
+
+
+def _metadata(step: Step) -> dict[str, Any]:
+    """What the application said of itself, such as its service, environment and tags."""
+    return {
+        key: value
+        for key, value in sorted((step.resource | step.attributes).items())
+        if not key.startswith(_NOT_METADATA) and len(str(value)) <= _MAX_METADATA_LENGTH
+    }

@@ -1,0 +1,170 @@
+"""The Session: what evaluators read. None means that the trace does not say; it never stands for zero or empty."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec import Struct
+
+
+class _Model(Struct, kw_only=True, omit_defaults=True):
+    pass
+
+
+class ToolDefinition(_Model):
+    """A tool that an agent was offered."""
+
+    name: str
+    description: str | None = None
+    parameters: Any = None  # a JSON Schema
+
+
+class AgentRun(_Model):
+    """One invocation of an agent: the one that the user addressed, or a sub-agent."""
+
+    name: str | None = None
+    span_id: str | None = None
+    parent: int | None = None  # the place in `Turn.agents` of the run that started this one
+    system_prompt: str | None = None
+    tools: tuple[ToolDefinition, ...] = ()
+    input: str | None = None
+    output: str | None = None
+    error: str | None = None
+
+
+class ToolCall(_Model):
+    """One execution of a tool."""
+
+    name: str
+    start_time: datetime
+    arguments: Any = None
+    result: str | None = None
+    error: str | None = None
+    duration_ms: float | None = None
+    turn: int = 0
+    seq: int = 0  # start order in the session, from 0
+    agent: str | None = None
+    agent_run: int = 0  # the place in `Turn.agents` of the run that made the call
+    call_id: str | None = None
+    span_id: str | None = None
+
+
+class ModelCall(_Model):
+    """One request to a model."""
+
+    start_time: datetime
+    model: str | None = None
+    input_tokens: int | None = None  # the cached ones included
+    cached_input_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    duration_ms: float | None = None
+    time_to_first_token_ms: float | None = None
+    error: str | None = None
+    agent: str | None = None
+    span_id: str | None = None
+
+
+class Turn(_Model):
+    """One request to the agent, and all that it did to answer."""
+
+    trace_id: str
+    start_time: datetime
+    index: int = 0
+    input: str | None = None
+    output: str | None = None
+    error: str | None = None
+    complete: bool = True  # False when the root span is missing or has not ended
+    duration_ms: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    agents: list[AgentRun] = []  # the agent that the user addressed, then its sub-agents in start order
+    tool_calls: list[ToolCall] = []
+    model_calls: list[ModelCall] = []
+
+    @property
+    def sub_agents(self) -> list[AgentRun]:
+        return self.agents[1:]
+
+
+class Session(_Model):
+    """One conversation."""
+
+    session_id: str
+    start_time: datetime
+    source: str = ""
+    run: str | None = None  # None for production
+    agent_version: str | None = None
+    user_id: str | None = None
+    metadata: dict[str, Any] = {}
+    turns: list[Turn] = []
+
+    @property
+    def agent(self) -> str | None:
+        return next((turn.agents[0].name for turn in self.turns if turn.agents and turn.agents[0].name), None)
+
+    @property
+    def system_prompt(self) -> str | None:
+        prompts = (turn.agents[0].system_prompt for turn in self.turns if turn.agents)
+        return next(filter(None, prompts), None)
+
+    @property
+    def tools(self) -> list[ToolDefinition]:
+        """The tools offered to the agent that the user addressed."""
+        return list({tool.name: tool for turn in self.turns for run in turn.agents[:1] for tool in run.tools}.values())
+
+    @property
+    def input(self) -> str | None:
+        """The first thing that the user said."""
+        return next((turn.input for turn in self.turns if turn.input is not None), None)
+
+    @property
+    def output(self) -> str | None:
+        """The answer of the last turn. An earlier answer never stands in for it."""
+        return self.turns[-1].output if self.turns else None
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.turns) and all(turn.complete for turn in self.turns)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """Every call in start order, those of sub-agents included."""
+        return sorted((call for turn in self.turns for call in turn.tool_calls), key=lambda call: call.seq)
+
+    @property
+    def model_calls(self) -> list[ModelCall]:
+        return [call for turn in self.turns for call in turn.model_calls]
+
+    @property
+    def input_tokens(self) -> int | None:
+        return known_sum(turn.input_tokens for turn in self.turns)
+
+    @property
+    def output_tokens(self) -> int | None:
+        return known_sum(turn.output_tokens for turn in self.turns)
+
+    @property
+    def cost_usd(self) -> float | None:
+        return whole_sum([turn.cost_usd for turn in self.turns])
+
+    @property
+    def duration_ms(self) -> float | None:
+        """From the start of the first turn to the end of the last, the user's pauses included."""
+        if not self.turns or self.turns[-1].duration_ms is None:
+            return None
+        first, millisecond = self.turns[0].start_time, timedelta(milliseconds=1)
+        return max((turn.start_time - first) / millisecond + (turn.duration_ms or 0) for turn in self.turns)
+
+
+def known_sum(counts: Iterable[int | None]) -> int | None:
+    """The sum of the counts that are known, or None when none is."""
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+def whole_sum(costs: list[float | None]) -> float | None:
+    """The sum, or None unless every cost is known: a part of the bill is not the bill."""
+    return None if None in costs or not costs else sum(filter(None, costs), 0.0)

@@ -1,0 +1,55 @@
+"""The span as every source delivers it, and the record that could not be read."""
+
+import base64
+from datetime import datetime
+
+from msgspec import Struct
+
+from eval_pipeline.times import NS_PER_DAY, to_ns
+
+
+class Span(Struct, gc=False, array_like=True):
+    """One span. The bulky fields stay JSON, since most of them are never looked at."""
+
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None
+    name: str
+    start_time: int  # nanoseconds since 1970
+    end_time: int | None  # None while the span is open
+    status: str = "unset"  # or "ok", "error"
+    status_message: str | None = None
+    scope: str | None = None
+    resource: bytes = b"{}"  # an object of name to value
+    attributes: bytes = b"{}"  # an object of name to value
+    events: bytes = b"[]"  # an array of OTLP events
+    source: str = ""
+
+
+class Reject(Struct, frozen=True):
+    """A record that could not be read: where it is in its file or reply, and why."""
+
+    location: str
+    reason: str
+
+
+def parse_id(text: str) -> str:
+    """An id as lower-case hex. Protobuf's JSON writer spells ids in base64, which always ends in `=` here."""
+    if text.endswith("=") and len(text) in (12, 24):
+        return base64.urlsafe_b64decode(text).hex()
+    return text.lower()
+
+
+def parse_time(value: str | int | float) -> int:
+    """Nanoseconds since 1970, from such a count or from ISO 8601 text."""
+    try:
+        ns = int(value)
+    except (ValueError, OverflowError):
+        try:
+            ns = to_ns(datetime.fromisoformat(str(value)))
+        except ValueError:
+            raise ValueError(f"the time {str(value)[:60]!r} is neither nanoseconds nor ISO 8601") from None
+    # A count of seconds, milliseconds or microseconds would otherwise pass as a moment in 1970.
+    if not 365 * NS_PER_DAY <= ns < 2**63:
+        raise ValueError(f"the time {str(value)[:60]!r} is outside 1971 to 2262; times must be in nanoseconds")
+    return ns

@@ -1,0 +1,145 @@
+"""A turn's tool calls and tool definitions, from tool spans and from what the model was told."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from eval_pipeline.times import to_datetime
+from eval_pipeline.traces.messages import Message, Request, Result, as_text, parsed
+from eval_pipeline.traces.session import ToolCall, ToolDefinition
+from eval_pipeline.traces.step import Step
+
+_SCHEMA_KEYS = ("parameters", "inputSchema", "input_schema")
+
+
+@dataclass(slots=True)
+class _Exchange:
+    """A request found in a model's messages, with its result if a later message has one."""
+
+    request: Request
+    model: Step
+    time: int
+    result: Result | None = None
+
+
+def read_tool_calls(tools: list[Step], models: list[Step], run_of: Callable[[Step], int]) -> list[ToolCall]:
+    """The calls in start order. Calls that start together are in the order that the model asked for them."""
+    calls = [_from_span(step, run_of(step)) for step in tools]
+    tied = len({step.span.start_time for step in tools}) < len(tools)
+    if not tied and all(model.dialect.traces_everything for model in models) and (tools or len(models) < 2):
+        return calls
+
+    unmatched: defaultdict[str, list[int]] = defaultdict(list)
+    for index, call in enumerate(calls):
+        unmatched[call.name].append(index)
+    exchanges = _exchanges(models)
+    order = [(step.span.start_time, len(exchanges)) for step in tools]
+    requested_ids = {exchange.request.call_id for exchange in exchanges} - {None}
+    for position, exchange in enumerate(exchanges):
+        request, result = exchange.request, exchange.result
+        candidates = unmatched[request.name]
+        matches = [index for index in candidates if calls[index].call_id == request.call_id] or [
+            index for index in candidates if calls[index].call_id not in requested_ids
+        ]
+        if matches:
+            index = next((each for each in matches if calls[each].arguments == request.arguments), matches[0])
+            candidates.remove(index)
+            call = calls[index]
+            order[index] = (order[index][0], position)
+        elif result:  # a request that nothing answered was never run
+            call = ToolCall(name=request.name, start_time=to_datetime(exchange.time), agent_run=run_of(exchange.model))
+            calls.append(call)
+            order.append((exchange.time, position))
+        else:
+            continue
+        call.call_id = call.call_id or request.call_id
+        if call.arguments is None:
+            call.arguments = request.arguments
+        if result and call.result is None:
+            call.result = result.text
+        if result and result.failed and call.error is None:
+            call.error = result.text or "error"
+    return [calls[index] for index in sorted(range(len(calls)), key=order.__getitem__)]
+
+
+def read_tool_definitions(holders: list[Step], tools: list[Step]) -> tuple[ToolDefinition, ...]:
+    """The tools that one agent was offered. Where only names are listed, its tool spans add the rest."""
+    listed = next(filter(None, (step.text("tool_definitions") for step in holders)), None)
+    described = {
+        step.text("tool_name"): (step.text("tool_description"), step.text("tool_parameters")) for step in tools
+    }
+    return _definitions(listed, tuple(described.items()))
+
+
+@lru_cache(maxsize=1024)
+def _definitions(
+    listed: str | None, described: tuple[tuple[str | None, tuple[str | None, str | None]], ...]
+) -> tuple[ToolDefinition, ...]:
+    items = parsed(listed)
+    found = {tool.name: tool for tool in map(_definition, items if isinstance(items, list) else ()) if tool.name}
+    for name, (description, parameters) in described:
+        # A call to a tool that the agent does not have must not make that tool look available.
+        if name and (name in found or description or parameters):
+            tool = found.setdefault(name, ToolDefinition(name=name))
+            tool.description = tool.description or description
+            tool.parameters = tool.parameters or parsed(parameters)
+    return tuple(found.values())
+
+
+def _definition(item: Any) -> ToolDefinition:
+    if isinstance(item, str) and item.startswith("{"):
+        item = parsed(item)
+    if not isinstance(item, dict):
+        return ToolDefinition(name=as_text(item) or "")
+    if isinstance(item.get("function"), dict):
+        item = item["function"]
+    schema = next((item[key] for key in _SCHEMA_KEYS if key in item), None)
+    if isinstance(schema, dict) and schema.keys() == {"json"}:
+        schema = schema["json"]
+    name, description = as_text(item.get("name")), as_text(item.get("description"))
+    return ToolDefinition(name=name or "", description=description, parameters=schema)
+
+
+def _from_span(step: Step, agent_run: int) -> ToolCall:
+    result, error = step.find("result"), step.error
+    return ToolCall(
+        name=step.text("tool_name") or step.span.name,
+        start_time=to_datetime(step.span.start_time),
+        arguments=step.find("arguments"),
+        result=result,
+        error=result if error == "error" and result else error,
+        duration_ms=step.duration_ms,
+        agent_run=agent_run,
+        call_id=step.text("call_id"),
+        span_id=step.span.span_id,
+    )
+
+
+def _exchanges(models: list[Step]) -> list[_Exchange]:
+    """Each request once, although every later model call repeats it as history."""
+    found: dict[tuple[object, ...], _Exchange] = {}
+    for model in models:
+        start, end = model.span.start_time, model.span.end_time
+        history = [(message, start) for message in _since_user_spoke(model.inputs())]
+        repeats: defaultdict[tuple[object, ...], int] = defaultdict(int)
+        waiting: defaultdict[str | None, deque[_Exchange]] = defaultdict(deque)
+        for message, time in [*history, *((message, end or start) for message in model.outputs())]:
+            for request in message.requests:
+                # Some models give no ids, or the same id every time.
+                identity = (model.above, request.call_id, request.name)
+                repeats[identity] += 1
+                exchange = found.setdefault((*identity, repeats[identity]), _Exchange(request, model, time))
+                waiting[request.call_id].append(exchange)
+            for result in message.results:
+                if waiting[result.call_id]:
+                    waiting[result.call_id].popleft().result = result
+    return list(found.values())
+
+
+def _since_user_spoke(messages: list[Message]) -> list[Message]:
+    for index in reversed(range(len(messages))):
+        if messages[index].role == "user" and not messages[index].results:
+            return messages[index + 1 :]
+    return messages

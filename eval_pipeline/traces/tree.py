@@ -1,0 +1,97 @@
+"""From the spans of one trace to its steps: agents, model calls and tool calls, each once and linked upwards."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from eval_pipeline.traces.dialects import DIALECTS
+from eval_pipeline.traces.span import Span
+from eval_pipeline.traces.step import Step
+
+
+def read_steps(spans: Iterable[Span]) -> tuple[list[Step], list[Step]]:
+    """All the spans of a trace in start order, and those of them that are the agent's work."""
+    by_id = {span.span_id: _read(span) for span in spans}
+    ordered = sorted(by_id.values(), key=lambda step: (step.span.start_time, step.span.span_id))
+    top_down = _link(ordered, by_id)
+    dropped = _merge_echoes([step for step in top_down if step.kind])
+    return ordered, [step for step in ordered if step.kind and step.kind != "background" and step not in dropped]
+
+
+def _read(span: Span) -> Step:
+    step = Step(span)
+    for dialect in DIALECTS:
+        if dialect.recognises(step):
+            step.dialect = dialect
+            step.kind = dialect.kind(step)
+            return step
+    step.dialect = DIALECTS[-1]  # an ordinary span can still name the user or the version
+    return step
+
+
+def _link(ordered: list[Step], by_id: dict[str, Step]) -> list[Step]:
+    """Sets `above` and `missing_parent`, and returns the steps with each parent before its children."""
+    linked: dict[Step, None] = {}
+    for step in ordered:
+        # Clocks differ between services, so a child can start before its parent.
+        path: dict[Step, None] = {}
+        parent: Step | None = step
+        while parent and parent not in linked and parent not in path:
+            path[parent] = None
+            parent = by_id.get(parent.span.parent_span_id or "")
+        if parent in path:  # ids that form a loop
+            parent = None
+        for child in reversed(path):
+            if parent is None:
+                child.missing_parent = child.span.parent_span_id
+            else:
+                child.missing_parent = parent.missing_parent
+                child.above = parent if parent.kind else parent.above
+                if parent.kind == "background":
+                    child.kind = "background"
+            linked[child] = None
+            parent = child
+    return list(linked)
+
+
+def _merge_echoes(top_down: list[Step]) -> set[Step]:
+    """Folds nested records of one piece of work into the outermost. Returns the steps that no longer count."""
+    nested: defaultdict[Step, list[Step]] = defaultdict(list)
+    for step in top_down:
+        if step.above and step.above.kind == step.kind:
+            nested[step.above].append(step)
+    if not nested:
+        return set()
+    replaced: dict[Step, Step | None] = {}
+    for step in top_down:
+        outer = step.above
+        while step.above in replaced:
+            step.above = replaced[step.above]
+        if step.kind == "model" and _is_wrapper(step, nested):
+            replaced[step] = step.above
+        elif outer and step.above and _same_work(step.above, step, alone=len(nested.get(outer, ())) == 1):
+            step.above.echoes += (step,)
+            replaced[step] = step.above
+    return set(replaced)
+
+
+def _is_wrapper(step: Step, nested: dict[Step, list[Step]]) -> bool:
+    """A model span around several others is a loop or a retry, whose usage is their sum."""
+    inner = nested.get(step, [])
+    while len(inner) == 1:
+        inner = nested.get(inner[0], [])
+    return any(each.count("input_tokens") is not None for each in inner)
+
+
+def _same_work(outer: Step, inner: Step, alone: bool) -> bool:
+    if outer.kind == inner.kind == "model":
+        return True
+    if outer.kind != inner.kind or not alone:
+        return False
+    if outer.kind == "tool":
+        if outer.text("tool_name") != inner.text("tool_name"):
+            return False
+        for fact in ("call_id", "arguments"):
+            if (first := outer.find(fact)) is not None and (second := inner.find(fact)) is not None:
+                return bool(first == second)
+        return True
+    return outer.text("agent_name") == inner.text("agent_name")

@@ -1,0 +1,38 @@
+"""Imports what a configuration names as `module:name`."""
+
+import importlib
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from eval_pipeline.errors import suggest
+from eval_pipeline.settings import SettingError
+
+
+def load(reference: str, folder: Path) -> Any:
+    """The named object. The module is looked for in the configuration's folder first."""
+    module_name, _, name = reference.partition(":")
+    module_name = module_name.removesuffix(".py").replace("/", ".")
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    try:
+        module = importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            raise SettingError(
+                f"there is no module '{module_name}' in {folder} or among the installed packages."
+            ) from None
+        raise SettingError(f"importing '{module_name}' failed: {describe(error)}") from None
+    if not hasattr(module, name):
+        names = [each for each in vars(module) if not each.startswith("_")]
+        raise SettingError(f"'{module_name}' has no '{name}'. {suggest(name, names)}")
+    return getattr(module, name)
+
+
+def describe(error: BaseException) -> str:
+    """An exception from a user's code on one line, with the place that raised it."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<frozen")]
+    place = f" ({Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {str(error)[:1000]}{'' if isinstance(error, SyntaxError) else place}"

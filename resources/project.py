@@ -1,0 +1,16 @@
+import dagster as dg
+from pydantic import Field
+
+from eval_pipeline.config import load_config
+from eval_pipeline.pipeline import Pipeline
+from eval_pipeline.resources.lake import LakeResource
+
+
+class ProjectResource(dg.ConfigurableResource[None]):
+    """The configured sources, evaluators and judge. The file is read anew by each step, so edits need no reload."""
+
+    lake: LakeResource
+    config_path: str | None = Field(None, description="The configuration file. By default ./evals.yaml.")
+
+    def pipeline(self) -> Pipeline:
+        return Pipeline(load_config(self.config_path, self.lake.path))
