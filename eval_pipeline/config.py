@@ -8,12 +8,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, PrivateAttr, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, PrivateAttr, SecretStr
 
 from eval_pipeline.config_file import ConfigFile
 from eval_pipeline.errors import InputError
 from eval_pipeline.prices import Price
 from eval_pipeline.settings import SettingError, Settings, Text, validate
+from eval_pipeline.times import parse_day
 
 FILE_NAME = "evals.yaml"
 
@@ -25,6 +26,13 @@ def _matching(pattern: str, should: str) -> AfterValidator:
         return value
 
     return AfterValidator(check)
+
+
+def _day(value: Any) -> date:
+    try:
+        return parse_day(value)
+    except InputError:
+        raise ValueError("should be a day, written as year-month-day") from None
 
 
 # A source's name becomes a folder's name.
@@ -52,7 +60,7 @@ class JudgeSettings(Settings):
 
 class Config(Settings):
     lake: Text = "lake"
-    start: date = date(2024, 1, 1)
+    start: Annotated[date, BeforeValidator(_day)] = date(2024, 1, 1)
     lookback_days: Annotated[int, Field(ge=0, le=365)] = 3
     schedule: Annotated[str, _matching(r"(\S+ +){4}\S+", "should be a cron schedule, such as '0 2 * * *'")] | None = (
         None

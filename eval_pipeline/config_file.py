@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import RoundTripConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
 
@@ -14,7 +15,15 @@ from eval_pipeline.settings import KeyPath
 
 _MAX_BYTES = 2**20
 _MAX_VALUES = 200_000  # aliases can multiply a small file
+_DEEP = re.compile(rb"(?:[\[{]\s*){200}")
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
+
+
+class _Constructor(RoundTripConstructor):
+    """Leaves dates as the text that was typed."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", RoundTripConstructor.construct_scalar)
 
 
 class ConfigFile:
@@ -27,7 +36,12 @@ class ConfigFile:
         try:
             if self.path.stat().st_size > _MAX_BYTES:
                 raise InputError(f"{path} is over the limit of 1 MB for a configuration.")
-            values = self._plain(YAML().load(self.path.read_bytes()), ())
+            content = self.path.read_bytes()
+            if _DEEP.search(content):  # the parser would take seconds to find that out
+                raise RecursionError
+            reader = YAML()
+            reader.Constructor = _Constructor
+            values = self._plain(reader.load(content), ())
         except OSError as error:
             raise InputError(f"Cannot read the configuration {path}: {error.strerror}.") from None
         except MarkedYAMLError as error:

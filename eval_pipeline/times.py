@@ -1,22 +1,25 @@
 """Conversions between nanoseconds, UTC datetimes and days."""
 
+import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 
 from eval_pipeline.errors import InputError
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 NS_PER_DAY = 86_400 * 10**9
 
 
 def to_datetime(ns: int) -> datetime:
-    return EPOCH + timedelta(0, 0, ns // 1000)
+    return EPOCH + _MICROSECOND * (ns // 1000)
 
 
 def to_ns(moment: datetime) -> int:
     """Nanoseconds since 1970. A time with no offset is taken as UTC."""
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=UTC)
-    return (moment - EPOCH) // timedelta(microseconds=1) * 1000
+    return (moment - EPOCH) // _MICROSECOND * 1000
 
 
 def today() -> date:
@@ -29,10 +32,11 @@ def day_range(first: date, last: date) -> list[date]:
 
 
 def parse_day(day: date | str) -> date:
-    """A day from ISO 8601 text, a date, or the UTC day of a datetime."""
+    """A day from a date, the UTC day of a datetime, or text with the year first: any other order is ambiguous."""
     if isinstance(day, datetime):
         return to_datetime(to_ns(day)).date()
-    try:
-        return date.fromisoformat(str(day).strip())
-    except ValueError:
-        raise InputError(f"{day!r} is not a day. Write it as year-month-day, such as {today()}.") from None
+    with suppress(ValueError):
+        if parts := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", str(day).strip()):
+            return date(*map(int, parts.groups()))
+        return parse_day(datetime.fromisoformat(str(day).strip()))
+    raise InputError(f"{day!r} is not a day. Write it as year-month-day, such as {today()}.")

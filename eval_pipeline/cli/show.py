@@ -30,15 +30,18 @@ def show(
     session = opened.session(session_id)
     scores = opened.rows(_SCORES, [session.start_time.date(), session_id])
     if format is Format.json:
-        import msgspec
-
-        print_json(
-            {"input": session.input, "output": session.output, **msgspec.structs.asdict(session), "scores": scores}
-        )
+        print_json({"input": session.input, "output": session.output, **_every_field(session), "scores": scores})
     elif format is Format.csv:
         print_records(scores, format)
     else:
         _Page(scores, full).print(session)
+
+
+def _every_field(value: Any) -> Any:
+    """The stored form leaves out fields that have their default; a script that reads this should not have to know."""
+    if fields := getattr(value, "__struct_fields__", None):
+        return {name: _every_field(getattr(value, name)) for name in fields}
+    return list(map(_every_field, value)) if isinstance(value, list | tuple) else value
 
 
 class _Page:

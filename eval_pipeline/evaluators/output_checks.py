@@ -53,8 +53,6 @@ def equals(session: Session, case: Case | None, value: Any = None, case_sensitiv
     expected = case.expected_output if value is None and case else value
     if expected is None:
         return not_applicable("There is no value, and no case with an expected output.")
-    if not isinstance(expected, str | int | float | list | dict):
-        expected = str(expected)  # YAML reads 2026-12-01 as a date
 
     def check(output: str) -> Score:
         if isinstance(expected, str):

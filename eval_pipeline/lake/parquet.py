@@ -14,6 +14,7 @@ from eval_pipeline.errors import InputError
 from eval_pipeline.lake import tables
 from eval_pipeline.lake.store import Store
 from eval_pipeline.lake.tables import Table
+from eval_pipeline.times import EPOCH
 
 _TYPES = {
     tables.TEXT: pa.string(),
@@ -28,7 +29,8 @@ _TYPES = {
 # A dictionary or a minimum and maximum of these would cost time and save nothing.
 _BULKY = {"attributes", "events", "session", "input", "output", "arguments", "result"}
 _UNIQUE = {"span_id", "parent_span_id", "start_time", "end_time", "start_ns", "end_ns", "digest", "call_id", "key"}
-_ROW_GROUP_BYTES = 16 * 2**20
+_ROW_GROUP_BYTES = 8 * 2**20
+_LOOSE_ROWS = 4000
 
 
 @cache
@@ -41,7 +43,13 @@ def from_rows(table: Table, rows: Sequence[Sequence[Any]]) -> pa.Table:
     if not rows:
         return schema(table).empty_table()
     columns = zip(schema(table), zip(*rows, strict=True), strict=True)
-    return pa.Table.from_arrays([pa.array(values, field.type) for field, values in columns], schema=schema(table))
+    return pa.Table.from_arrays([_array(values, field.type) for field, values in columns], schema=schema(table))
+
+
+def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    if pa.types.is_timestamp(kind):  # Arrow asks each datetime for its offset, which takes five times as long
+        return pa.array([value - EPOCH for value in values], pa.duration("us")).view(kind)
+    return pa.array(values, kind)
 
 
 def among(column: pa.ChunkedArray, values: Iterable[str]) -> pa.ChunkedArray:
@@ -103,11 +111,12 @@ class Draft:
 
     def __init__(self, table: Table) -> None:
         self.table = table
-        self.n_rows = 0
         self._folder = tempfile.TemporaryDirectory(prefix="eval-pipeline-")
         self._path = Path(self._folder.name) / "draft.parquet"
         self._waiting: list[pa.Table] = []
         self._waiting_bytes = 0
+        self._loose: list[Sequence[Any]] = []
+        self._loose_bytes = 0
         small = [name for name in table.columns if name not in _BULKY]
         self._writer = pq.ParquetWriter(
             self._path,
@@ -116,8 +125,6 @@ class Draft:
             compression_level=1,
             use_dictionary=[name for name in small if name not in _UNIQUE],
             write_statistics=small,
-            write_batch_size=128,
-            store_schema=True,
         )
 
     def __enter__(self) -> Self:
@@ -131,14 +138,26 @@ class Draft:
 
     def add(self, rows: pa.Table) -> None:
         if len(rows):
-            self.n_rows += len(rows)
             self._waiting.append(rows)
             self._waiting_bytes += rows.nbytes
             if self._waiting_bytes >= _ROW_GROUP_BYTES:
                 self.flush()
 
+    def extend(self, rows: Iterable[Sequence[Any]], n_bytes: int = 0) -> None:
+        """Adds rows whose values are in the order of the table's columns. `n_bytes` is the size of their long texts."""
+        self._loose += rows
+        self._loose_bytes += n_bytes
+        if len(self._loose) >= _LOOSE_ROWS or self._loose_bytes >= _ROW_GROUP_BYTES:
+            self._convert()
+
+    def _convert(self) -> None:
+        loose, self._loose, self._loose_bytes = self._loose, [], 0
+        if loose:
+            self.add(from_rows(self.table, loose))
+
     def flush(self) -> None:
         """Writes the rows added so far as one row group."""
+        self._convert()
         if self._waiting:
             self._writer.write_table(pa.concat_tables(self._waiting))
             self._waiting, self._waiting_bytes = [], 0

@@ -17,12 +17,13 @@ T = TypeVar("T")
 _ATTEMPTS = 20
 
 
-def connect() -> duckdb.DuckDBPyConnection:
+def connect(threads: int | None = None) -> duckdb.DuckDBPyConnection:
     """An empty in-memory database that works in UTC and never downloads an extension."""
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
+            **({"threads": threads} if threads else {}),
             "python_enable_replacements": False,
             "temp_directory": f"{tempfile.gettempdir()}/eval-pipeline-duckdb-{uuid.uuid4().hex}",
         }

@@ -4,6 +4,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import date
+from itertools import accumulate
 
 import msgspec
 import numpy as np
@@ -28,14 +29,27 @@ _KEY = np.dtype([(name, np.int64) for name in ("trace", "span", "open", "source"
 
 def to_rows(spans: Sequence[Span]) -> pa.Table:
     fields = schema(SPANS)
-    values = zip(COLUMNS, zip(*map(astuple, spans), strict=True), strict=True)
-    columns = {name: pa.array(column, fields.field(name).type) for name, column in values}
+    columns = {}
+    for name, values in zip(COLUMNS, zip(*map(astuple, spans), strict=True), strict=True):
+        columns[name] = _json_array(values) if name in _JSON_COLUMNS else pa.array(values, fields.field(name).type)
     for time, ns in (("start_time", "start_ns"), ("end_time", "end_ns")):
         columns[time] = pc.divide(columns[ns], 1000).cast(fields.field(time).type)
     columns["size"] = pc.add(pc.binary_length(columns["attributes"]), pc.binary_length(columns["events"]))
-    digests = map(xxh3_64_intdigest, map(msgspec.msgpack.Encoder().encode, spans))
-    columns["digest"] = np.fromiter(digests, np.uint64, len(spans)).view(np.int64)
+    columns["digest"] = np.fromiter(_digests(spans), np.uint64, len(spans)).view(np.int64)
     return pa.table(columns, schema=fields)
+
+
+def _digests(spans: Sequence[Span]) -> Iterator[int]:
+    encode_into, buffer = msgspec.msgpack.Encoder().encode_into, bytearray()
+    for span in spans:
+        encode_into(span, buffer)
+        yield xxh3_64_intdigest(buffer)
+
+
+def _json_array(values: Sequence[bytes]) -> pa.Array:
+    """Skips Arrow's check for UTF-8, which the readers have made."""
+    offsets = np.fromiter(accumulate(map(len, values), initial=0), np.int32, len(values) + 1)
+    return pa.StringArray.from_buffers(len(values), pa.py_buffer(offsets), pa.py_buffer(b"".join(values)))
 
 
 def to_spans(rows: pa.Table) -> list[Span]:

@@ -5,7 +5,14 @@ from email.utils import parsedate_to_datetime
 from time import time
 
 import aiohttp
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, stop_after_attempt, wait_exponential_jitter
+from tenacity import (
+    AsyncRetrying,
+    RetryCallState,
+    retry_if_exception_type,
+    stop_after_attempt,
+    wait_exponential,
+    wait_random,
+)
 
 from eval_pipeline.config import JudgeSettings
 from eval_pipeline.errors import IncompleteError
@@ -18,7 +25,7 @@ _MAX_WAIT_SECONDS = 120
 _MAX_REPLY_BYTES = 16 * 2**20
 # After this many calls in a row have used up their attempts, the server is taken to be down.
 _FAILURES_UNTIL_DOWN = 100
-backoff = wait_exponential_jitter(0.5, max=30, jitter=0.5)
+backoff = wait_exponential(0.5, max=30) + wait_random(0, 0.5)
 
 
 class Client:

@@ -11,6 +11,7 @@ from pathlib import Path
 from eval_pipeline.errors import InputError
 from eval_pipeline.sources import Part
 from eval_pipeline.traces.formats import KNOWN_FORMATS, UnknownFormatError, read_spans
+from eval_pipeline.traces.records import READ_ERRORS
 from eval_pipeline.traces.span import Reject, Span
 
 log = logging.getLogger(__name__)
@@ -69,8 +70,7 @@ def _part(path: Path, required: bool) -> Part:
 
 def _read(path: Path, required: bool, advance: Callable[[float], None]) -> Iterator[Span | Reject]:
     try:
-        # By descriptor, so that compression is told from the content: a collector's `.zst` file is not zstd as a whole.
-        with os.fdopen(os.open(path, os.O_RDONLY), "rb") as file:
+        with path.open("rb") as file:
             size, done = os.fstat(file.fileno()).st_size, 0
             for count, item in enumerate(read_spans(file), 1):
                 if count % _SPANS_PER_UPDATE == 0:
@@ -85,5 +85,5 @@ def _read(path: Path, required: bool, advance: Callable[[float], None]) -> Itera
                 f"Remove it, or export the traces as {KNOWN_FORMATS}."
             ) from None
         log.warning("Skipped %s, which is not a trace file.", path)
-    except Exception as error:  # the system's errors, and each codec's own class for damaged data
-        raise InputError(f"Cannot read {path}: {error}. Repair or remove the file.") from error
+    except READ_ERRORS as error:
+        raise InputError(f"Cannot read {path}: {error}. Repair or remove the file.") from None

@@ -21,7 +21,7 @@ _GROUPS = ("source", "agent_version", "evaluator", "evaluator_version")
 
 def summarise_days(store: Store, days: Sequence[date]) -> None:
     """Summarises these days, and any other whose scores have changed. A day with no traces gets a row of zeros."""
-    with connect() as connection:
+    with connect(threads=1) as connection:
         for day in sorted({*days, *pending.days(store, DAILY_SCORES)}):
             with store.lock([day_lock(day)]):
                 files = [*store.files(SCORES.folder(day)), *store.files(TRANSCRIPTS.folder(day))]

@@ -18,6 +18,7 @@ from eval_pipeline.lake.store import Store
 from eval_pipeline.lake.tables import DATE, INT, REJECTS, SPANS, TEXT, Table
 from eval_pipeline.progress import progress
 from eval_pipeline.sources import Part, Source
+from eval_pipeline.stages.garbage import rare_collections
 from eval_pipeline.times import EPOCH, NS_PER_DAY
 from eval_pipeline.traces.formats import KNOWN_FORMATS
 from eval_pipeline.traces.span import Span
@@ -28,7 +29,7 @@ _RECEIPTS = Table(
     {"part": TEXT, "version": TEXT, "n_spans": INT, "n_rejects": INT, "days": f"{DATE}[]", "trace_ids": f"{TEXT}[]"},
     partition="source",
 )
-_BUFFER_BYTES = 16 * 2**20
+_BUFFER_BYTES = 8 * 2**20
 _MAX_OPEN_DRAFTS = 100
 
 
@@ -63,6 +64,7 @@ class Fetched:
         }
 
 
+@rare_collections()
 def fetch(
     store: Store,
     sources: Mapping[str, Source],

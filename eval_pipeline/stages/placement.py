@@ -58,7 +58,7 @@ class Placement:
 
 def place(index: TraceIndex, days: Iterable[date], lookback_days: int) -> Placement:
     pieces = index.connected(days)
-    with connect() as connection:
+    with connect(threads=1) as connection:
         several = connection.register("pieces", pieces).sql(_SHARED).to_arrow_table()["trace_id"]
         pieces, shared = _resolve(index, pieces, several.combine_chunks()) if len(several) else (pieces, {})
         query = _PLACE.format(silence_ns=max(lookback_days, 1) * NS_PER_DAY)

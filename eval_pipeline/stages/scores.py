@@ -15,19 +15,18 @@ from eval_pipeline.errors import InputError
 from eval_pipeline.evaluators.base import Evaluator
 from eval_pipeline.evaluators.score import Question, Score, as_score
 from eval_pipeline.fingerprint import fingerprint
-from eval_pipeline.lake.parquet import Draft, Snapshot, among, from_rows
+from eval_pipeline.lake.parquet import Draft, Snapshot, among
 from eval_pipeline.lake.store import Store
 from eval_pipeline.lake.tables import DAILY_SCORES, SCORES
 from eval_pipeline.lake.transcripts import Transcripts
 from eval_pipeline.progress import progress
 from eval_pipeline.stages import pending
+from eval_pipeline.stages.garbage import rare_collections
 from eval_pipeline.stages.sessions import day_lock
 from eval_pipeline.traces.session import Session
 
 if TYPE_CHECKING:
     from eval_pipeline.evaluators.judging import Judging
-
-_BUFFER_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,7 @@ class Scorer:
         return {each for each in session_ids if xxh3_64_intdigest(each.encode()) < self.sample * 2**64}
 
 
+@rare_collections()
 def score_days(store: Store, days: Sequence[date], scorer: Scorer, only: Collection[str] | None = None) -> int:
     """Scores these days, and any other whose sessions have changed. Returns the number of rows written anew.
 
@@ -110,7 +110,6 @@ def _score_day(
         else:
             for session in sessions:
                 writer.score(session)
-        writer.flush()
         with store.lock([day_lock(day)]):
             now = Transcripts(store, day).snapshot, Snapshot.of(store, SCORES, SCORES.path(day))
             if (now[0].stamp, now[1].n_rows) != (transcripts.snapshot.stamp, old.n_rows):
@@ -150,7 +149,6 @@ class _Writer:
         self.n_rows = 0
         self.unfinished = False  # some row should be tried again by the next run
         self._draft, self._scorer, self._versions, self._todo = draft, scorer, versions, todo
-        self._rows: list[tuple[Any, ...]] = []
 
     def score(self, session: Session) -> list[tuple[Evaluator, int | None, int | None, Question]]:
         """Writes what code can answer, and returns the questions that need the model."""
@@ -176,11 +174,6 @@ class _Writer:
         async with judging:
             await asyncio.gather(*(work() for _ in range(judging.settings.concurrency)))
 
-    def flush(self) -> None:
-        self._draft.add(from_rows(SCORES, self._rows))
-        self.n_rows += len(self._rows)
-        self._rows = []
-
     def _add(
         self,
         session: Session,
@@ -192,12 +185,10 @@ class _Writer:
         cost_usd: float | None = None,
     ) -> None:
         self.unfinished = self.unfinished or score.status in ("error", "skipped")
-        self._rows.append(
-            (
-                *(session.source, session.session_id, turn, seq, session.run, None, None, session.agent_version),
-                *(evaluator.name, self._versions[evaluator.name], evaluator.layer),
-                *(score.status, score.score, score.passed, score.label, score.reason, judge_model, cost_usd),
-            )
+        self.n_rows += 1
+        row = (
+            *(session.source, session.session_id, turn, seq, session.run, None, None, session.agent_version),
+            *(evaluator.name, self._versions[evaluator.name], evaluator.layer),
+            *(score.status, score.score, score.passed, score.label, score.reason, judge_model, cost_usd),
         )
-        if len(self._rows) >= _BUFFER_ROWS:
-            self.flush()
+        self._draft.extend([row])

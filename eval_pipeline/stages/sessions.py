@@ -12,12 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.fingerprint import fingerprint
-from eval_pipeline.lake.parquet import Draft, Snapshot, from_rows, replace, rows_of
+from eval_pipeline.lake.parquet import Draft, Snapshot, replace, rows_of
 from eval_pipeline.lake.store import Store
 from eval_pipeline.lake.tables import SCORES, SPANS, TRANSCRIPTS, Table
 from eval_pipeline.prices import Price
 from eval_pipeline.progress import progress
 from eval_pipeline.stages import pending
+from eval_pipeline.stages.garbage import rare_collections
 from eval_pipeline.stages.gather import gather
 from eval_pipeline.stages.placement import place
 from eval_pipeline.stages.session_rows import SESSION_TABLES, Rows, add_rows
@@ -55,6 +56,7 @@ def day_lock(day: date) -> str:
     return f"day-{day}"
 
 
+@rare_collections()
 def build_sessions(store: Store, days: Sequence[date], *, prices: Mapping[str, Price], lookback_days: int) -> int:
     """Brings these days up to date, and any other built day whose sessions they affect. Returns the sessions mapped."""
     index = TraceIndex(store)
@@ -152,8 +154,9 @@ def _build(index: TraceIndex, plan: _Plan, prices: Mapping[str, Price], advance:
                 digest = add_rows(rows, map_session(session_id, spans, prices), named[number], plan.digests[session_id])
                 if digest == content.get(session_id, -1):
                     same_content.add(session_id)
+            n_bytes = sum(len(row[1] or b"") for row in rows[TRANSCRIPTS])
             for table, draft in drafts.items():
-                draft.add(from_rows(table, rows[table]))
+                draft.extend(rows[table], n_bytes)
             advance(len(batch) / len(ids))
         _keep_only(store, SCORES, day, same_content)  # a score never describes an earlier state of its session
         for table, draft in drafts.items():

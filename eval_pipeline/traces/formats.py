@@ -70,7 +70,7 @@ def _read_record(record: Record) -> Iterable[Span | Reject] | Reject:
 
 def _read_object(data: bytes | memoryview, location: str) -> Iterable[Span | Reject] | Reject:
     spans = otlp.read_request(data, location)
-    return Reject(location, "the record has no `resourceSpans`") if spans is None else list(spans)
+    return Reject(location, "the record has no `resourceSpans`") if spans is None else spans
 
 
 def _read_array(data: bytes | memoryview, location: str) -> Iterable[Span | Reject] | Reject:

@@ -2,22 +2,30 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from eval_pipeline.traces.step import Step
 
 
-@dataclass(slots=True)
-class TurnSteps:
+class TurnSteps(Struct):
     """The steps of one turn, in start order."""
 
     root: Step | None  # the agent that the user addressed, when it has a span
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Step] = []
     root_missing: bool = False
 
     @property
     def start_time(self) -> int:
         return (self.root or self.steps[0]).span.start_time
+
+    @property
+    def end_time(self) -> int | None:
+        """None when the turn is incomplete."""
+        if self.root:
+            return self.root.span.end_time
+        ends = [step.span.end_time for step in self.steps]
+        return None if self.root_missing or None in ends else max(filter(None, ends))
 
 
 def group_turns(traces: Iterable[list[Step]]) -> list[TurnSteps]:

@@ -12,6 +12,7 @@ TOO_DEEP = f"the record is nested over the limit of {MAX_DEPTH} levels"
 
 _NOT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
 _BLOCK = 64
+_SLICE = 2**16  # small enough to stay in the processor's cache
 
 
 def text_problem(data: bytes | memoryview) -> str | None:
@@ -34,8 +35,13 @@ def may_be_deep(data: bytes | memoryview) -> bool:
     """
     if len(data) <= MAX_DEPTH:
         return False
-    folded = np.frombuffer(data, np.uint8, len(data) // _BLOCK * _BLOCK) | 0x20  # makes [ and ] into { and }
-    opened, closed = (np.bitwise_count(np.packbits(folded == bracket).view(np.uint64)) for bracket in b"{}")
-    depth = np.cumsum(opened.astype(np.int64) - closed)
+    text = np.frombuffer(data, np.uint8, len(data) // _BLOCK * _BLOCK)
+    opened, closed = [], []
+    for start in range(0, len(text), _SLICE):
+        folded = text[start : start + _SLICE] | 0x20  # makes [ and ] into { and }
+        opened.append(np.packbits(folded == ord("{")))
+        closed.append(np.packbits(folded == ord("}")))
+    ups, downs = (np.bitwise_count(np.concatenate(bits).view(np.uint64)) for bits in (opened, closed))
+    depth = np.cumsum(ups.astype(np.int32) - downs, dtype=np.int32)
     climb = depth - np.minimum(np.minimum.accumulate(depth), 0)
     return int(climb.max()) > MAX_DEPTH - 2 * _BLOCK

@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-_HIDDEN = ("[REDACTED]", "__REDACTED__")
+_decode = msgspec.json.Decoder().decode
+HIDDEN = ("[REDACTED]", "__REDACTED__")
 _MEDIA = frozenset({"image", "document", "video", "audio", "blob", "file", "uri", "image_url"})
 _BEDROCK_RESULT_BLOCKS = _MEDIA | {"text", "json"}
 
@@ -38,14 +39,14 @@ def parsed(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return msgspec.json.decode(value)
+        return _decode(value)
     except (ValueError, RecursionError):
-        return None if value in _HIDDEN else value
+        return None if value in HIDDEN else value
 
 
 def as_text(value: Any) -> str | None:
     if value is None or isinstance(value, str):
-        return None if value in _HIDDEN else value
+        return None if value in HIDDEN else value
     return msgspec.json.encode(value).decode()
 
 
@@ -75,6 +76,8 @@ def read_chat_message(item: dict[str, Any], role: str) -> Message:
 def read_content(value: Any, role: str) -> Message:
     """One message's content: plain text, a list of blocks, or the JSON of such a list."""
     blocks = parsed(value) if isinstance(value, str) and value.startswith("[") else value
+    if (text := _only_text(blocks)) is not None:
+        return Message(role, text)
     if isinstance(blocks, list) and all(map(_is_block, blocks)):
         return _from_blocks(blocks, role)
     return Message(role, as_text(value))
@@ -83,9 +86,18 @@ def read_content(value: Any, role: str) -> Message:
 def result_text(value: Any) -> str | None:
     """A tool's result as text. Every content block is kept, one a line; other JSON stays as it is."""
     blocks = parsed(value) if isinstance(value, str) and value.startswith(("[", '"')) else value
+    if (text := _only_text(blocks)) is not None:
+        return text
     if isinstance(blocks, list) and blocks and all(map(_is_result_block, blocks)):
         return "\n".join(_block_text(block) or "" for block in blocks)
     return as_text(blocks if isinstance(blocks, str) else value)
+
+
+def _only_text(blocks: Any) -> str | None:
+    """A short cut for the commonest content by far: one block of text."""
+    if type(blocks) is list and len(blocks) == 1 and type(block := blocks[0]) is dict and len(block) == 1:
+        return as_text(block.get("text"))
+    return None
 
 
 def _is_block(block: Any) -> bool:

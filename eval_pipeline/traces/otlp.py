@@ -1,21 +1,21 @@
 """OTLP/JSON to spans. Attribute strings and events are passed on undecoded."""
 
 import re
-from collections.abc import Iterator
-from typing import Any, Generic, TypeVar, cast
+from typing import Annotated, Any, Generic, TypeVar, cast
 
 import msgspec
 from msgspec import Raw, Struct
 
-from eval_pipeline.traces.span import Reject, Span, parse_id, parse_time
+from eval_pipeline.traces.span import EARLIEST_NS, LATEST_NS, Reject, Span, parse_id, parse_time
 
 SpanT = TypeVar("SpanT")
+TimeT = TypeVar("TimeT")
 _STATUS = {1: "ok", 2: "error", "STATUS_CODE_OK": "ok", "STATUS_CODE_ERROR": "error"}
 _ABSENT = cast(Raw, None)
 _encode = msgspec.json.encode
 
 
-class Value(Struct, rename="camel", gc=False, frozen=True):
+class _Value(Struct, rename="camel", gc=False, frozen=True):
     string_value: Raw = _ABSENT
     int_value: int | None = None
     double_value: float | None = None
@@ -25,17 +25,17 @@ class Value(Struct, rename="camel", gc=False, frozen=True):
     kvlist_value: "_Map | None" = None
 
 
-class KeyValue(Struct, gc=False):
+class _Pair(Struct, gc=False):
     key: str = ""
-    value: Value | None = None
+    value: _Value = _Value()
 
 
 class _Array(Struct, gc=False):
-    values: list[Value] = []
+    values: list[_Value] = []
 
 
 class _Map(Struct, gc=False):
-    values: list[KeyValue] = []
+    values: list[_Pair] = []
 
 
 class _Status(Struct, gc=False):
@@ -43,14 +43,14 @@ class _Status(Struct, gc=False):
     message: str | None = None
 
 
-class _Span(Struct, rename="camel", gc=False):
+class _Span(Struct, Generic[TimeT], rename="camel", gc=False):
     trace_id: str
     span_id: str
-    start_time_unix_nano: str | int | float
-    end_time_unix_nano: str | int | float | None = None
+    start_time_unix_nano: TimeT
+    end_time_unix_nano: TimeT | None = None
     parent_span_id: str | None = None
     name: str = ""
-    attributes: list[KeyValue] | None = None
+    attributes: list[_Pair] | None = None
     events: Raw = _ABSENT
     status: _Status | None = None
 
@@ -60,18 +60,18 @@ class _Scope(Struct, gc=False):
 
 
 class _Resource(Struct, gc=False):
-    attributes: list[KeyValue] | None = None
+    attributes: list[_Pair] | None = None
 
 
 class _ScopeSpans(Struct, Generic[SpanT], gc=False):
     scope: _Scope | None = None
-    spans: list[SpanT] = []
+    spans: list[SpanT] | None = None
 
 
 class _ResourceSpans(Struct, Generic[SpanT], rename="camel", gc=False):
-    scope_spans: list[_ScopeSpans[SpanT]] = []
+    scope_spans: list[_ScopeSpans[SpanT]] | None = None
     resource: _Resource | None = None
-    instrumentation_library_spans: list[_ScopeSpans[SpanT]] = []  # the name of scopeSpans before OTLP 0.15
+    instrumentation_library_spans: list[_ScopeSpans[SpanT]] | None = None  # scopeSpans before OTLP 0.15
 
 
 class _Request(Struct, Generic[SpanT], rename="camel", gc=False):
@@ -79,21 +79,31 @@ class _Request(Struct, Generic[SpanT], rename="camel", gc=False):
     snake_case: Raw = msgspec.field(default=_ABSENT, name="resource_spans")
 
 
+class _TextValue(_Value, frozen=True):
+    string_value: str | None = None  # type: ignore[assignment]
+
+
+class _TextPair(Struct, gc=False):
+    key: str = ""
+    value: _TextValue = _TextValue()
+
+
 class _Event(Struct, gc=False):
     name: str = ""
-    attributes: list[KeyValue] | None = None
+    attributes: list[_TextPair] = []
 
 
+_Nanoseconds = Annotated[int, msgspec.Meta(ge=EARLIEST_NS, le=LATEST_NS)]
 # Lax decoding reads OTLP's 64-bit integers, which are written as strings.
-_decode_request = msgspec.json.Decoder(_Request[_Span], strict=False).decode
+_decode_request = msgspec.json.Decoder(_Request[_Span[_Nanoseconds]], strict=False).decode
 _decode_envelope = msgspec.json.Decoder(_Request[Raw], strict=False).decode
-_decode_span = msgspec.json.Decoder(_Span, strict=False).decode
+_decode_span = msgspec.json.Decoder(_Span[str | int | float], strict=False).decode
 _decode_events = msgspec.json.Decoder(list[_Event] | None, strict=False).decode
 
 
-def read_request(data: bytes | memoryview, location: str) -> Iterator[Span | Reject] | None:
+def read_request(data: bytes | memoryview, location: str) -> list[Span | Reject] | None:
     """The spans of one export request, or None if this JSON object is something else."""
-    request: _Request[_Span] | _Request[Raw]
+    request: _Request[_Span[_Nanoseconds]] | _Request[Raw]
     try:
         request = _decode_request(data)
     except msgspec.ValidationError:
@@ -106,60 +116,75 @@ def read_request(data: bytes | memoryview, location: str) -> Iterator[Span | Rej
     return None
 
 
-def read_events(events: bytes) -> list[tuple[str, list[KeyValue]]]:
-    """The name and the attributes of each event. `decoded` gives the attributes' values."""
-    return [(event.name, event.attributes or []) for event in _decode_events(events) or ()]
+def read_events(events: bytes) -> list[tuple[str, dict[str, Any]]]:
+    """The name and the attributes of each event."""
+    found = []
+    for event in _decode_events(events) or ():
+        fields = {}
+        for pair in event.attributes:
+            text = pair.value.string_value
+            fields[pair.key] = msgspec.json.decode(_encode(_plain(pair.value))) if text is None else text
+        found.append((event.name, fields))
+    return found
 
 
-def decoded(attributes: list[KeyValue]) -> dict[str, Any]:
-    result: dict[str, Any] = msgspec.json.decode(_as_object(attributes))
-    return result
-
-
-def _spans(request: _Request[Any], location: str) -> Iterator[Span | Reject]:
-    number = 0
+def _spans(request: _Request[Any], location: str) -> list[Span | Reject]:
+    found: list[Span | Reject] = []
     for group in request.resource_spans or ():
-        resource = _as_object(group.resource.attributes if group.resource else None)
-        for scoped in group.scope_spans or group.instrumentation_library_spans:
+        resource = _encode(_as_dict(group.resource.attributes or []) if group.resource else {})
+        scopes = group.instrumentation_library_spans if group.scope_spans is None else group.scope_spans
+        # Unknown keys are ignored, so spans under a misspelt one would otherwise vanish.
+        if scopes is None or any(scoped.spans is None for scoped in scopes):
+            found.append(Reject(location, "a resource has no `scopeSpans`, or a scope has no `spans`"))
+        for scoped in scopes or ():
             scope = scoped.scope.name if scoped.scope else None
-            for span in scoped.spans:
-                number += 1
+            for span in scoped.spans or ():
                 try:
-                    yield _span(_decode_span(span) if isinstance(span, Raw) else span, scope, resource)
+                    found.append(_span(span if type(span) is _Span else _odd_span(span), scope, resource))
                 except ValueError as error:
-                    yield Reject(f"{location} (span {number})", str(error))
+                    found.append(Reject(f"{location} (span {len(found) + 1})", str(error)))
+    return found
 
 
-def _span(span: _Span, scope: str | None, resource: bytes) -> Span:
-    if not span.trace_id.strip("0") or not span.span_id.strip("0"):
+def _odd_span(data: Raw) -> _Span[Any]:
+    """A span that may be open, have its times spelt another way, or be unreadable."""
+    span = _decode_span(data)
+    end = span.end_time_unix_nano
+    span.start_time_unix_nano = parse_time(span.start_time_unix_nano)
+    span.end_time_unix_nano = parse_time(end) if end and end != "0" else None
+    return span
+
+
+def _span(span: _Span[int], scope: str | None, resource: bytes) -> Span:
+    trace_id, span_id = parse_id(span.trace_id), parse_id(span.span_id)
+    if not trace_id or not span_id:
         raise ValueError("the span has no trace id or no span id")
-    parent, end, status = span.parent_span_id, span.end_time_unix_nano, span.status
+    parent, status = span.parent_span_id, span.status
     return Span(
-        parse_id(span.trace_id),
-        parse_id(span.span_id),
-        parse_id(parent) if parent and parent.strip("0") else None,
+        trace_id,
+        span_id,
+        parse_id(parent) if parent else None,
         span.name,
-        parse_time(span.start_time_unix_nano),
-        parse_time(end) if end and end != "0" else None,
+        span.start_time_unix_nano,
+        span.end_time_unix_nano,
         _STATUS.get(status.code, "unset") if status else "unset",
         (status.message or None) if status else None,
         scope,
         resource,
-        _as_object(span.attributes),
+        _encode(_as_dict(span.attributes)) if span.attributes else b"{}",
         bytes(span.events) if span.events else b"[]",
     )
 
 
-def _as_object(attributes: list[KeyValue] | None) -> bytes:
-    return _encode(_as_dict(attributes)) if attributes else b"{}"
+def _as_dict(attributes: list[_Pair]) -> dict[str, Any]:
+    return {
+        # Nearly all values are strings, and they skip the call.
+        pair.key: text if (text := pair.value.string_value) is not _ABSENT else _plain(pair.value)
+        for pair in attributes
+    }
 
 
-def _as_dict(attributes: list[KeyValue]) -> dict[str, Any]:
-    # Strings are nearly all of the values, so they skip the call.
-    return {pair.key: pair.value and (pair.value.string_value or _plain(pair.value)) for pair in attributes}
-
-
-def _plain(value: Value) -> Any:
+def _plain(value: _Value) -> Any:
     if value.int_value is not None:
         return value.int_value
     if value.array_value:

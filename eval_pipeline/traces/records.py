@@ -1,21 +1,39 @@
 """Cuts a stream of bytes into records, in bounded memory. Knows compression and framing, and nothing of spans."""
 
+import bz2
 import codecs
+import gzip
 import io
 import json
+import lzma
 import re
-from collections.abc import Iterable, Iterator
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import msgspec
-from xopen import xopen
 
 from eval_pipeline.traces.limits import MAX_RECORD_BYTES, TOO_LARGE, may_be_deep, text_problem
 from eval_pipeline.traces.span import Reject
 
-_BLOCK_BYTES = 2**20
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_BLOCK_BYTES = 2**19
 _ZSTD = b"\x28\xb5\x2f\xfd"
+# These readers hand over all that a cut-off file holds before they raise. The faster ones drop their last buffer.
+_CODECS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    _ZSTD: zstd.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+# What reading raises for damaged compressed data, as for a failing disk.
+READ_ERRORS = (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 _FILLED = re.compile(rb"\S")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
@@ -46,10 +64,14 @@ def read_records(raw: IO[bytes]) -> Iterator[Record | Reject]:
             yield record
     except EOFError:
         yield Reject("end", f"the compressed data is cut off after record {number}")
+    except UnicodeDecodeError as error:
+        yield Reject("end", f"what follows record {number} is not valid {error.encoding}")
 
 
 def _decompressed(raw: IO[bytes]) -> io.BufferedReader:
-    return cast(io.BufferedReader, xopen(raw, "rb", threads=0))
+    stream = raw if isinstance(raw, io.BufferedReader) else io.BufferedReader(cast(io.RawIOBase, raw))
+    head = stream.peek(8)
+    return next((codec(stream) for magic, codec in _CODECS.items() if head.startswith(magic)), stream)
 
 
 def _length_prefixed(stream: IO[bytes]) -> Iterator[Record | Reject]:
@@ -74,7 +96,7 @@ def _message(number: int, data: bytes) -> Record | Reject:
     if data.startswith(_ZSTD):
         try:
             data = _decompressed(io.BytesIO(data)).read(MAX_RECORD_BYTES + 1)
-        except Exception as error:  # each codec raises its own class
+        except (*READ_ERRORS, EOFError) as error:
             return Reject(str(number), f"the record cannot be decompressed: {error}")
     if len(data) > MAX_RECORD_BYTES:
         return Reject(str(number), TOO_LARGE)
@@ -87,7 +109,6 @@ def _checked(record: Record) -> Record | Reject:
 
 
 def _utf8_blocks(stream: io.BufferedReader, head: bytes) -> Iterator[bytes]:
-    # read1 hands over all that a cut-off compressed file holds before it raises.
     blocks = iter(lambda: stream.read1(_BLOCK_BYTES), b"")
     encoding = json.detect_encoding(head)
     if encoding.startswith("utf-8"):
@@ -125,7 +146,7 @@ def _json_records(lines: Iterator[Record | Reject]) -> Iterator[Record | Reject]
     head: list[Record | Reject] = []
     try:
         head.extend(islice(lines, 3))
-    except EOFError:
+    except (EOFError, UnicodeDecodeError):
         yield from head
         raise
     lines = chain(head, lines)

@@ -1,17 +1,16 @@
 """The Session: what evaluators read. None means that the trace does not say; it never stands for zero or empty."""
 
-from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec import Struct
 
 
-class _Model(Struct, kw_only=True, omit_defaults=True):
+class _Model(Struct, omit_defaults=True, gc=False):
     pass
 
 
-class ToolDefinition(_Model):
+class ToolDefinition(_Model, kw_only=True):
     """A tool that an agent was offered."""
 
     name: str
@@ -19,7 +18,7 @@ class ToolDefinition(_Model):
     parameters: Any = None  # a JSON Schema
 
 
-class AgentRun(_Model):
+class AgentRun(_Model, kw_only=True):
     """One invocation of an agent: the one that the user addressed, or a sub-agent."""
 
     name: str | None = None
@@ -32,7 +31,7 @@ class AgentRun(_Model):
     error: str | None = None
 
 
-class ToolCall(_Model):
+class ToolCall(_Model, kw_only=True):
     """One execution of a tool."""
 
     name: str
@@ -49,7 +48,7 @@ class ToolCall(_Model):
     span_id: str | None = None
 
 
-class ModelCall(_Model):
+class ModelCall(_Model, kw_only=True):
     """One request to a model."""
 
     start_time: datetime
@@ -66,7 +65,7 @@ class ModelCall(_Model):
     span_id: str | None = None
 
 
-class Turn(_Model):
+class Turn(_Model, kw_only=True):
     """One request to the agent, and all that it did to answer."""
 
     trace_id: str
@@ -89,7 +88,7 @@ class Turn(_Model):
         return self.agents[1:]
 
 
-class Session(_Model):
+class Session(_Model, kw_only=True):
     """One conversation."""
 
     session_id: str
@@ -140,11 +139,11 @@ class Session(_Model):
 
     @property
     def input_tokens(self) -> int | None:
-        return known_sum(turn.input_tokens for turn in self.turns)
+        return known_sum([turn.input_tokens for turn in self.turns])
 
     @property
     def output_tokens(self) -> int | None:
-        return known_sum(turn.output_tokens for turn in self.turns)
+        return known_sum([turn.output_tokens for turn in self.turns])
 
     @property
     def cost_usd(self) -> float | None:
@@ -159,10 +158,9 @@ class Session(_Model):
         return max((turn.start_time - first) / millisecond + (turn.duration_ms or 0) for turn in self.turns)
 
 
-def known_sum(counts: Iterable[int | None]) -> int | None:
+def known_sum(counts: list[int | None]) -> int | None:
     """The sum of the counts that are known, or None when none is."""
-    known = [count for count in counts if count is not None]
-    return sum(known) if known else None
+    return None if counts.count(None) == len(counts) else sum(filter(None, counts))
 
 
 def whole_sum(costs: list[float | None]) -> float | None:

@@ -2,10 +2,14 @@
 
 import base64
 from datetime import datetime
+from functools import lru_cache
 
 from msgspec import Struct
 
 from eval_pipeline.times import NS_PER_DAY, to_ns
+
+# A count of seconds, milliseconds or microseconds would otherwise pass as a moment in 1970.
+EARLIEST_NS, LATEST_NS = 365 * NS_PER_DAY, 2**63 - 1
 
 
 class Span(Struct, gc=False, array_like=True):
@@ -33,11 +37,12 @@ class Reject(Struct, frozen=True):
     reason: str
 
 
-def parse_id(text: str) -> str:
-    """An id as lower-case hex. Protobuf's JSON writer spells ids in base64, which always ends in `=` here."""
-    if text.endswith("=") and len(text) in (12, 24):
-        return base64.urlsafe_b64decode(text).hex()
-    return text.lower()
+@lru_cache(maxsize=1024)  # a trace's id and its parents' ids come again and again
+def parse_id(text: str) -> str | None:
+    """An id in lower case, or None for one of zeros. Protobuf's JSON writer spells ids in base64, not in hex."""
+    if len(text) in (12, 24) and text[-1] == "=":
+        text = base64.urlsafe_b64decode(text).hex()
+    return text.lower() if text.strip("0") else None
 
 
 def parse_time(value: str | int | float) -> int:
@@ -49,7 +54,6 @@ def parse_time(value: str | int | float) -> int:
             ns = to_ns(datetime.fromisoformat(str(value)))
         except ValueError:
             raise ValueError(f"the time {str(value)[:60]!r} is neither nanoseconds nor ISO 8601") from None
-    # A count of seconds, milliseconds or microseconds would otherwise pass as a moment in 1970.
-    if not 365 * NS_PER_DAY <= ns < 2**63:
+    if not EARLIEST_NS <= ns <= LATEST_NS:
         raise ValueError(f"the time {str(value)[:60]!r} is outside 1971 to 2262; times must be in nanoseconds")
     return ns

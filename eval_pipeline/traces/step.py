@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from eval_pipeline.traces import otlp
-from eval_pipeline.traces.messages import Message, as_text
+from eval_pipeline.traces.messages import HIDDEN, Message, as_text
 from eval_pipeline.traces.span import Span
 
 # A step of kind "background", and all below it, is work that answers no user.
@@ -16,7 +16,8 @@ Kind = Literal["agent", "model", "tool", "background"]
 # Where a fact may be, best place first: the name of an attribute, or a function of the step.
 Places = Sequence["str | Callable[[Step], Any]"]
 
-_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+_TOO_LARGE = 10**12
+decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,8 @@ class Dialect:
     output_tokens: Places
     cost: Places
     time_to_first_token_ms: Places
+    # The scope and name of spans that only hold others together. They are not decoded.
+    plumbing: frozenset[tuple[str, str]] = frozenset()
     # True when every turn has an agent span and every tool call a tool span. Then model messages can stay
     # undecoded, and a model call with no agent above it shows that the root is missing.
     traces_everything: bool = False
@@ -55,20 +58,17 @@ class Dialect:
     agent_usage_is_per_turn: bool = True
 
 
-class Step:
+class Step(msgspec.Struct, eq=False):
     """A span whose attributes are decoded, and whose events will be when first asked for."""
 
-    __slots__ = ("_events", "above", "attributes", "dialect", "echoes", "kind", "missing_parent", "span")
+    span: Span
+    attributes: dict[str, Any]
     dialect: Dialect
-
-    def __init__(self, span: Span) -> None:
-        self.span = span
-        self.attributes = _decode_object(span.attributes)
-        self.kind: Kind | None = None
-        self.above: Step | None = None  # the nearest ancestor that has a kind
-        self.missing_parent: str | None = None  # the absent span at which the way up ends, if it does
-        self.echoes: tuple[Step, ...] = ()  # other instrumentations' records of the same work
-        self._events: list[tuple[str, list[otlp.KeyValue]]] | None = None
+    kind: Kind | None = None
+    above: "Step | None" = None  # the nearest ancestor that has a kind
+    missing_parent: str | None = None  # the absent span at which the way up ends, if it does
+    echoes: "tuple[Step, ...]" = ()  # other instrumentations' records of the same work
+    _events: list[tuple[str, dict[str, Any]]] | None = None
 
     @property
     def resource(self) -> dict[str, Any]:
@@ -83,33 +83,45 @@ class Step:
     def error(self) -> str | None:
         """Why the step failed, or None if it did not."""
         sign = self.find("failure")
+        if sign is None and self.span.status != "error" and not self.echoes:
+            return None
         for step in (self, *self.echoes):
             if step.span.status == "error":
                 return step.span.status_message or as_text(sign) or "error"
         return as_text(sign) if sign else None
 
-    def events(self, *names: str) -> list[tuple[str, dict[str, Any]]]:
-        """The name and attributes of each event that has one of these names, in order."""
+    def events(self) -> list[tuple[str, dict[str, Any]]]:
+        """The name and the attributes of each event, in order."""
         if self._events is None:
             try:
                 self._events = otlp.read_events(self.span.events)
             except (ValueError, RecursionError):
                 self._events = []
-        return [(name, otlp.decoded(attributes)) for name, attributes in self._events if name in names]
+        return self._events
+
+    def event(self, name: str) -> dict[str, Any] | None:
+        """The attributes of the first event with this name."""
+        for each, fields in self.events():
+            if each == name:
+                return fields
+        return None
 
     def find(self, fact: str) -> Any:
         """The first value in the places that the dialect names for a fact, here or on an echo."""
+        attributes = self.attributes
         for place in getattr(self.dialect, fact):
-            value = self.attributes.get(place) if isinstance(place, str) else place(self)
-            if value is not None:
+            if (value := attributes.get(place) if type(place) is str else place(self)) is not None:
                 return value
+        if not self.echoes:
+            return None
         for echo in self.echoes:
             if (value := echo.find(fact)) is not None:
                 return value
         return None
 
     def text(self, fact: str) -> str | None:
-        return as_text(self.find(fact))
+        value = self.find(fact)
+        return value if value is None or (type(value) is str and value not in HIDDEN) else as_text(value)
 
     def texts(self, fact: str) -> list[str]:
         """The values in all the places that the dialect names for a fact."""
@@ -119,13 +131,18 @@ class Step:
 
     def number(self, fact: str) -> float | None:
         """A count or an amount. Some backends store numbers as text."""
+        if (found := self.find(fact)) is None:
+            return None
         try:
-            value = float(self.find(fact))
+            value = float(found)
         except (TypeError, ValueError, OverflowError):
             return None
-        return value if 0 <= value < 1e12 else None
+        return value if 0 <= value < _TOO_LARGE else None
 
     def count(self, fact: str) -> int | None:
+        found = self.find(fact)
+        if found is None or (type(found) is int and 0 <= found < _TOO_LARGE):
+            return found
         value = self.number(fact)
         return None if value is None else int(value)
 
@@ -138,4 +155,4 @@ class Step:
 
 @lru_cache(maxsize=256)
 def _resource(resource: bytes) -> dict[str, Any]:
-    return _decode_object(resource)
+    return decode_object(resource)

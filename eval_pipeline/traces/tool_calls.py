@@ -1,10 +1,11 @@
 """A turn's tool calls and tool definitions, from tool spans and from what the model was told."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
+
+from msgspec import Struct
 
 from eval_pipeline.times import to_datetime
 from eval_pipeline.traces.messages import Message, Request, Result, as_text, parsed
@@ -14,8 +15,7 @@ from eval_pipeline.traces.step import Step
 _SCHEMA_KEYS = ("parameters", "inputSchema", "input_schema")
 
 
-@dataclass(slots=True)
-class _Exchange:
+class _Exchange(Struct):
     """A request found in a model's messages, with its result if a later message has one."""
 
     request: Request
@@ -24,11 +24,11 @@ class _Exchange:
     result: Result | None = None
 
 
-def read_tool_calls(tools: list[Step], models: list[Step], run_of: Callable[[Step], int]) -> list[ToolCall]:
+def read_tool_calls(tools: list[Step], models: list[Step], run_of: Mapping[Step, int]) -> list[ToolCall]:
     """The calls in start order. Calls that start together are in the order that the model asked for them."""
-    calls = [_from_span(step, run_of(step)) for step in tools]
-    tied = len({step.span.start_time for step in tools}) < len(tools)
-    if not tied and all(model.dialect.traces_everything for model in models) and (tools or len(models) < 2):
+    calls = [_from_span(step, run_of[step]) for step in tools]
+    tied = len(tools) > 1 and len({step.span.start_time for step in tools}) < len(tools)
+    if not models or (models[0].dialect.traces_everything and not tied and (tools or len(models) == 1)):
         return calls
 
     unmatched: defaultdict[str, list[int]] = defaultdict(list)
@@ -49,7 +49,7 @@ def read_tool_calls(tools: list[Step], models: list[Step], run_of: Callable[[Ste
             call = calls[index]
             order[index] = (order[index][0], position)
         elif result:  # a request that nothing answered was never run
-            call = ToolCall(name=request.name, start_time=to_datetime(exchange.time), agent_run=run_of(exchange.model))
+            call = ToolCall(name=request.name, start_time=to_datetime(exchange.time), agent_run=run_of[exchange.model])
             calls.append(call)
             order.append((exchange.time, position))
         else:
@@ -64,9 +64,8 @@ def read_tool_calls(tools: list[Step], models: list[Step], run_of: Callable[[Ste
     return [calls[index] for index in sorted(range(len(calls)), key=order.__getitem__)]
 
 
-def read_tool_definitions(holders: list[Step], tools: list[Step]) -> tuple[ToolDefinition, ...]:
+def read_tool_definitions(listed: str | None, tools: list[Step]) -> tuple[ToolDefinition, ...]:
     """The tools that one agent was offered. Where only names are listed, its tool spans add the rest."""
-    listed = next(filter(None, (step.text("tool_definitions") for step in holders)), None)
     described = {
         step.text("tool_name"): (step.text("tool_description"), step.text("tool_parameters")) for step in tools
     }

@@ -2,55 +2,61 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from operator import attrgetter
 
 from eval_pipeline.traces.dialects import DIALECTS
 from eval_pipeline.traces.span import Span
-from eval_pipeline.traces.step import Step
+from eval_pipeline.traces.step import Step, decode_object
+
+_PLUMBING = frozenset().union(*(dialect.plumbing for dialect in DIALECTS))
+_START_ORDER = attrgetter("start_time", "span_id")
 
 
 def read_steps(spans: Iterable[Span]) -> tuple[list[Step], list[Step]]:
     """All the spans of a trace in start order, and those of them that are the agent's work."""
-    by_id = {span.span_id: _read(span) for span in spans}
-    ordered = sorted(by_id.values(), key=lambda step: (step.span.start_time, step.span.span_id))
-    top_down = _link(ordered, by_id)
-    dropped = _merge_echoes([step for step in top_down if step.kind])
+    by_id = {span.span_id: _read(span) for span in sorted(spans, key=_START_ORDER)}
+    ordered = list(by_id.values())
+    dropped = _merge_echoes(_link(by_id))
     return ordered, [step for step in ordered if step.kind and step.kind != "background" and step not in dropped]
 
 
 def _read(span: Span) -> Step:
-    step = Step(span)
+    # An ordinary span can still name the user or the version, as the plainest dialect does.
+    if (span.scope, span.name) in _PLUMBING:
+        return Step(span, {}, DIALECTS[-1])
+    step = Step(span, decode_object(span.attributes), DIALECTS[-1])
     for dialect in DIALECTS:
         if dialect.recognises(step):
             step.dialect = dialect
             step.kind = dialect.kind(step)
-            return step
-    step.dialect = DIALECTS[-1]  # an ordinary span can still name the user or the version
+            break
     return step
 
 
-def _link(ordered: list[Step], by_id: dict[str, Step]) -> list[Step]:
+def _link(by_id: dict[str, Step]) -> list[Step]:
     """Sets `above` and `missing_parent`, and returns the steps with each parent before its children."""
-    linked: dict[Step, None] = {}
-    for step in ordered:
-        # Clocks differ between services, so a child can start before its parent.
-        path: dict[Step, None] = {}
-        parent: Step | None = step
-        while parent and parent not in linked and parent not in path:
-            path[parent] = None
-            parent = by_id.get(parent.span.parent_span_id or "")
-        if parent in path:  # ids that form a loop
-            parent = None
-        for child in reversed(path):
+    linked: dict[str | None, Step] = {}
+    for span_id, step in by_id.items():
+        if span_id in linked:
+            continue
+        path = {span_id: step}
+        parent_id = step.span.parent_span_id
+        # Clocks differ between services, so a child can start before its parent. Ids can even form a loop.
+        while parent_id not in linked and parent_id in by_id and parent_id not in path:
+            path[parent_id] = by_id[parent_id]
+            parent_id = by_id[parent_id].span.parent_span_id
+        parent = linked.get(parent_id)
+        while path:
+            child_id, child = path.popitem()
             if parent is None:
-                child.missing_parent = child.span.parent_span_id
+                child.missing_parent = parent_id
             else:
                 child.missing_parent = parent.missing_parent
                 child.above = parent if parent.kind else parent.above
                 if parent.kind == "background":
                     child.kind = "background"
-            linked[child] = None
-            parent = child
-    return list(linked)
+            linked[child_id] = parent = child
+    return list(linked.values())
 
 
 def _merge_echoes(top_down: list[Step]) -> set[Step]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from msgspec import Struct
+
 from eval_pipeline.prices import Price
 from eval_pipeline.times import to_datetime
 from eval_pipeline.traces.grouping import TurnSteps
@@ -11,72 +13,100 @@ from eval_pipeline.traces.step import Step
 from eval_pipeline.traces.tool_calls import read_tool_calls, read_tool_definitions
 
 
+class _Work(Struct):
+    """What one agent did itself, apart from its sub-agents."""
+
+    agent: Step | None
+    voice: list[Step]  # its model calls, without those that a tool made for its own ends
+    tools: list[Step]
+    inner: list[int]  # the agents directly below it, as in a graph or a workflow
+    parent: int | None = None
+
+
 def build_turn(index: int, group: TurnSteps, prices: Mapping[str, Price]) -> Turn:
-    root, steps = group.root, group.steps
-    agents = [root, *(step for step in steps if step.kind == "agent" and step is not root)]
-    places = {agent: place for place, agent in enumerate(agents)}
+    root = group.root
+    work, run_of = _divide(group)
+    runs = list(map(_agent_run, work))
+    for own, run in zip(reversed(work), reversed(runs), strict=True):  # deepest first, so that words pass upwards
+        if own.inner:
+            run.input = runs[own.inner[0]].input if run.input is None else run.input
+            run.output = runs[own.inner[-1]].output if run.output is None and not run.error else run.output
 
-    def run_of(step: Step) -> int:
-        above = step.above
-        while above and above.kind != "agent":
-            above = above.above
-        return places.get(above, 0)
-
-    work: list[list[Step]] = [[] for _ in agents]
-    for step in steps:
-        if step is not root:
-            work[run_of(step)].append(step)
-    runs = [_agent_run(agent, own) for agent, own in zip(agents, work, strict=True)]
-    for agent, run in zip(agents, runs, strict=True):
-        if agent and agent is not root:
-            run.parent = run_of(agent)
-    # A graph or a workflow speaks through the agents directly below it. Deepest first, so that it passes upwards.
-    for agent, run, own in reversed(list(zip(agents, runs, work, strict=True))):
-        if inner := [runs[places[step]] for step in own if step.kind == "agent" and step.above is agent]:
-            run.input = inner[0].input if run.input is None else run.input
-            run.output = inner[-1].output if run.output is None and not run.error else run.output
-
-    models = [step for step in steps if step.kind == "model"]
-    tool_calls = read_tool_calls([step for step in steps if step.kind == "tool"], models, run_of)
+    models, tools, model_calls = [], [], []
+    for step in group.steps:
+        if step.kind == "model":
+            models.append(step)
+            model_calls.append(_model_call(step, runs[run_of[step]].name, prices))
+        elif step.kind == "tool":
+            tools.append(step)
+    tool_calls = read_tool_calls(tools, models, run_of)
     for call in tool_calls:
         call.turn, call.agent = index, runs[call.agent_run].name
-    outermost = [root] if root else steps
-    ends = [step.span.end_time for step in outermost]
-    complete = not group.root_missing and None not in ends
-    duration_ms = (max(filter(None, ends)) - group.start_time) / 1e6 if complete else None
+
+    start, end = group.start_time, group.end_time
     turn = Turn(
         index=index,
-        trace_id=outermost[0].span.trace_id,
-        start_time=to_datetime(group.start_time),
+        trace_id=(root or group.steps[0]).span.trace_id,
+        start_time=to_datetime(start),
         input=runs[0].input,
-        output=runs[0].output if complete else None,
-        error=runs[0].error if complete else None,
-        complete=complete,
-        duration_ms=duration_ms if duration_ms is None or duration_ms >= 0 else None,
+        complete=end is not None,
         agents=runs,
         tool_calls=tool_calls,
-        model_calls=[_model_call(step, runs[run_of(step)].name, prices) for step in models],
+        model_calls=model_calls,
     )
+    if end is not None:
+        turn.output, turn.error = runs[0].output, runs[0].error
+        turn.duration_ms = (end - start) / 1e6 if end >= start else None
     _add_usage(turn, root, prices)
     return turn
 
 
-def _agent_run(agent: Step | None, own: list[Step]) -> AgentRun:
+def _divide(group: TurnSteps) -> tuple[list[_Work], dict[Step, int]]:
+    """The work of each agent, the root's first, and for each step the place of the agent that it is under."""
+    work = [_Work(group.root, [], [], [])]
+    places = {group.root: 0}
+    for step in group.steps:
+        if step.kind == "agent" and step is not group.root:
+            places[step] = len(work)
+            work.append(_Work(step, [], [], []))
+    run_of = {}
+    for step in group.steps:
+        if step is group.root:
+            continue
+        above = step.above
+        while above and above.kind != "agent":
+            above = above.above
+        run_of[step] = place = places.get(above, 0)
+        direct = step.above is work[place].agent
+        if step.kind == "tool":
+            work[place].tools.append(step)
+        elif step.kind == "agent":
+            work[places[step]].parent = place
+            if direct:
+                work[place].inner.append(places[step])
+        elif direct:
+            work[place].voice.append(step)
+    return work, run_of
+
+
+def _agent_run(work: _Work) -> AgentRun:
     """What the agent's own span leaves out is taken from its first and last model calls."""
-    # A model that a tool calls for its own ends is not the agent speaking.
-    models = [step for step in own if step.kind == "model" and (step.above is agent or not (agent or step.above))]
-    first = [*filter(None, [agent]), *models[:1]]
-    run = AgentRun(
-        name=agent.text("agent_name") if agent else None,
-        span_id=agent.span.span_id if agent else None,
-        system_prompt=next(filter(None, (step.text("system_prompt") for step in first)), None),
-        tools=read_tool_definitions(first, [step for step in own if step.kind == "tool"]),
-        input=next((text for step in first if (text := _user_text(step.inputs())) is not None), None),
-        output=_answer(agent.outputs()) if agent else None,
-        error=agent.error if agent else models[-1].error if models else None,
-    )
-    if run.output is None and run.error is None and models:
-        outputs = models[-1].outputs()
+    agent, voice = work.agent, work.voice
+    run = AgentRun(parent=work.parent)
+    if agent:
+        run.name, run.span_id = agent.text("agent_name"), agent.span.span_id
+        run.output, run.error = _answer(agent.outputs()), agent.error
+    elif voice:
+        run.error = voice[-1].error
+    definitions = None
+    for step in (agent, *voice[:1]):
+        if step:
+            run.system_prompt = run.system_prompt or step.text("system_prompt")
+            run.input = _user_text(step.inputs()) if run.input is None else run.input
+            definitions = definitions or step.text("tool_definitions")
+    run.tools = read_tool_definitions(definitions, work.tools)
+    if run.output is None and run.error is None and voice:
+        outputs = voice[-1].outputs()
         # Words that come with a request for a tool announce work; they are not the answer.
         run.output = None if any(message.requests for message in outputs) else _answer(outputs)
     return run
@@ -94,7 +124,10 @@ def _user_text(messages: list[Message]) -> str | None:
 
 
 def _answer(messages: list[Message]) -> str | None:
-    return next((m.text for m in reversed(messages) if m.role not in ("user", "tool") and m.text is not None), None)
+    for message in reversed(messages):
+        if message.text is not None and message.role not in ("user", "tool"):
+            return message.text
+    return None
 
 
 def _model_call(step: Step, agent: str | None, prices: Mapping[str, Price]) -> ModelCall:
@@ -127,8 +160,8 @@ def _add_usage(turn: Turn, root: Step | None, prices: Mapping[str, Price]) -> No
     own_total = root if root and root.dialect.agent_usage_is_per_turn else None
     if own_total and all(call.input_tokens is None for call in calls):
         calls = [_model_call(own_total, None, prices)]
-    turn.input_tokens = known_sum(call.input_tokens for call in calls)
-    turn.output_tokens = known_sum(call.output_tokens for call in calls)
+    turn.input_tokens = known_sum([call.input_tokens for call in calls])
+    turn.output_tokens = known_sum([call.output_tokens for call in calls])
     # A call that failed before using a token costs nothing; any other with no price makes the total unknown.
     costs = [0.0 if call.error and not (call.input_tokens or call.cost_usd) else call.cost_usd for call in calls]
     turn.cost_usd = whole_sum(costs)

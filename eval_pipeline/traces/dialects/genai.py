@@ -1,10 +1,12 @@
 """The OpenTelemetry GenAI conventions: content in attributes, in a details event, or in one event a message."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from eval_pipeline.traces.messages import (
     Message,
+    as_text,
     parsed,
     read_chat_message,
     read_content,
@@ -25,11 +27,13 @@ _INPUT_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "
 
 
 def content(step: Step, key: str) -> Any:
-    """An attribute of the span, or else of one of its details events."""
+    """An attribute of the span, or else of one of its events."""
     if (value := step.attributes.get(key)) is not None:
         return value
-    events = step.events("gen_ai.client.inference.operation.details")
-    return next((attributes[key] for _, attributes in events if key in attributes), None)
+    for _, fields in step.events():
+        if key in fields:
+            return fields[key]
+    return None
 
 
 def resource(key: str) -> Callable[[Step], Any]:
@@ -49,14 +53,14 @@ def _event_message(fields: dict[str, Any], role: str) -> Message:
 def _inputs(step: Step) -> list[Message]:
     if (messages := content(step, "gen_ai.input.messages")) is not None:
         return read_messages(messages, "user")
-    return [_event_message(fields, _INPUT_EVENTS[name]) for name, fields in step.events(*_INPUT_EVENTS)]
+    return [_event_message(fields, _INPUT_EVENTS[name]) for name, fields in step.events() if name in _INPUT_EVENTS]
 
 
 def _outputs(step: Step) -> list[Message]:
     if (messages := content(step, "gen_ai.output.messages")) is not None:
         outputs = read_messages(messages, "assistant")
         return outputs[:1] if step.kind == "model" else outputs  # a model's further outputs are other choices
-    for _, choice in step.events("gen_ai.choice"):
+    if choice := step.event("gen_ai.choice"):
         message = choice.get("message", choice.get("content"))
         fields = parsed(message)
         if isinstance(fields, dict) and fields.keys() & {"role", "content", "tool_calls"}:
@@ -66,11 +70,14 @@ def _outputs(step: Step) -> list[Message]:
 
 
 def _system_prompt(step: Step) -> str | None:
-    if (instructions := content(step, "gen_ai.system_instructions")) is not None:
-        return read_content(instructions, "system").text
-    for _, fields in step.events("gen_ai.system.message"):
-        return read_content(fields.get("content"), "system").text
-    return None
+    event = step.event("gen_ai.system.message")
+    instructions = event.get("content") if event else content(step, "gen_ai.system_instructions")
+    return _prompt_text(as_text(instructions))
+
+
+@lru_cache(maxsize=64)  # every turn repeats it
+def _prompt_text(instructions: str | None) -> str | None:
+    return read_content(instructions, "system").text
 
 
 def _system_message(step: Step) -> str | None:
@@ -80,7 +87,7 @@ def _system_message(step: Step) -> str | None:
 def _arguments(step: Step) -> Any:
     if (arguments := step.attributes.get("gen_ai.tool.call.arguments")) is not None:
         return parsed(arguments)
-    for _, fields in step.events("gen_ai.tool.message"):
+    if fields := step.event("gen_ai.tool.message"):
         return parsed(fields.get("content"))
     return next((request.arguments for message in _inputs(step) for request in message.requests), None)
 
@@ -88,13 +95,9 @@ def _arguments(step: Step) -> Any:
 def _result(step: Step) -> str | None:
     if (result := step.attributes.get("gen_ai.tool.call.result")) is not None:
         return result_text(result)
-    for _, choice in step.events("gen_ai.choice"):
+    if choice := step.event("gen_ai.choice"):
         return result_text(choice.get("message"))
     return next((result.text for message in _outputs(step) for result in message.results), None)
-
-
-def _status_is_error(step: Step) -> str | None:
-    return "error" if step.attributes.get("gen_ai.tool.status") == "error" else None
 
 
 def _name_after_operation(step: Step) -> str | None:
@@ -126,7 +129,7 @@ GENAI = Dialect(
     call_id=("gen_ai.tool.call.id",),
     arguments=(_arguments,),
     result=(_result,),
-    failure=("error.type", _status_is_error),
+    failure=("error.type",),
     model=("gen_ai.response.model", "gen_ai.request.model"),
     input_tokens=("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
     cached_input_tokens=("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),

@@ -7,6 +7,7 @@ from eval_pipeline.traces.dialects.genai import GENAI
 from eval_pipeline.traces.messages import Message, as_text
 from eval_pipeline.traces.step import Kind, Step
 
+_SCOPE = "strands.telemetry.tracer"
 _KINDS: dict[str, Kind] = {
     "invoke_agent": "agent",
     "invoke_graph": "agent",
@@ -20,7 +21,7 @@ _KINDS: dict[str, Kind] = {
 def _recognises(step: Step) -> bool:
     attributes = step.attributes
     return (
-        step.span.scope == "strands.telemetry.tracer"
+        step.span.scope == _SCOPE
         or attributes.get("gen_ai.system") == "strands-agents"
         or attributes.get("gen_ai.provider.name") == "strands-agents"
     )
@@ -30,11 +31,15 @@ def _outputs(step: Step) -> list[Message]:
     """An agent's answer is plain text, even when it looks like JSON, and Strands adds a newline to it."""
     if step.kind != "agent":
         return GENAI.outputs(step)
-    choices = [Message("assistant", as_text(fields.get("message"))) for _, fields in step.events("gen_ai.choice")]
-    messages = choices or GENAI.outputs(step)
+    choice = step.event("gen_ai.choice")
+    messages = [Message("assistant", as_text(choice.get("message")))] if choice else GENAI.outputs(step)
     for message in messages:
         message.text = message.text and message.text.removesuffix("\n")
     return messages
+
+
+def _failed_tool(step: Step) -> str | None:
+    return "error" if step.attributes.get("gen_ai.tool.status") == "error" else None
 
 
 def _input_tokens(step: Step) -> Any:
@@ -57,9 +62,10 @@ STRANDS = replace(
     kind=lambda step: _KINDS.get(str(step.attributes.get("gen_ai.operation.name"))),
     outputs=_outputs,
     system_prompt=("system_prompt", GENAI.system_prompt[0]),
-    failure=(*GENAI.failure, "strands.cancellation.type"),
+    failure=("error.type", "strands.cancellation.type", _failed_tool),
     input_tokens=(_input_tokens, "gen_ai.usage.prompt_tokens"),
     time_to_first_token_ms=("gen_ai.server.time_to_first_token",),
+    plumbing=frozenset({(_SCOPE, "execute_event_loop_cycle")}),
     traces_everything=True,
     agent_usage_is_per_turn=False,
 )

@@ -1,0 +1,34 @@
+import os
+import shlex
+from pathlib import Path
+
+
+def test_the_demo_finds_its_regression(project):
+    out, err = project.process("demo", env=os.environ | {"OTEL_SDK_DISABLED": "true"}).communicate()
+    assert "Its model is scripted" in err
+    assert "Traceback" not in err
+
+    def sql(query):
+        return [
+            tuple(row.values()) for row in project.cli("sql", "--lake", "demo/lake", "--format", "json", query).json()
+        ]
+
+    trend = sql(
+        "select agent_version, pass_rate < 0.8 from daily_scores where evaluator = 'searched_stock' order by day"
+    )
+    assert trend == [("1.4.0", False)] * 9 + [("1.5.0", True)] * 5
+    assert sql("select count(judge_model), count(*) filter (status = 'error') from scores") == [(0, 0)]
+    assert sql("select count(*), count(cost_usd), max(n_turns) > 1, bool_and(complete) from sessions") == [
+        (560, 560, True, True)
+    ]
+
+    find, read, _ = (shlex.split(line)[1:] for line in out.splitlines() if "--config" in line)
+    calls = project.cli(*find, "--format", "json").json()
+    assert [row["agent_version"] for row in calls if row["name"] == "search_sales_history"] == ["1.5.0"]
+    assert "search_sales_history" in project.cli(*read).out
+
+
+def test_the_demo_leaves_other_folders_alone(project):
+    Path("traces/mine.txt").write_text("mine")
+    assert project.cli("demo", "traces").code == 2
+    assert [path.name for path in Path("traces").iterdir()] == ["mine.txt"]

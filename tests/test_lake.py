@@ -1,0 +1,234 @@
+import multiprocessing
+import os
+import subprocess
+import sys
+from datetime import date, timedelta
+from itertools import pairwise
+
+import duckdb
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+from eval_pipeline import InputError, Lake
+from eval_pipeline.lake.store import Store
+from eval_pipeline.lake.tables import TABLES
+from support.project import Project
+from support.spans import Trace, lines, turn
+
+
+def test_every_table_can_be_queried_before_anything_is_written(tmp_path):
+    lake = Lake(tmp_path / "new")
+    for table in TABLES:
+        frame = lake.sql(f"from {table.name}")
+        assert (len(frame), list(frame.columns)) == (0, [table.partition, *table.columns])
+    assert len(lake.sql("show tables")) == len(TABLES)
+    assert not (tmp_path / "new").exists()
+
+
+def test_plain_parquet_readers_see_the_rows_that_sql_gives(project):
+    project.configure().write("a.jsonl", lines(turn(tools=["a"]) + turn(at="2026-12-03T09:00:00")) + b"{oops")
+    project.run_days("2026-12-01", "2026-12-03")
+    for name in ("spans", "sessions", "turns", "tool_calls", "scores", "daily_scores", "rejects"):
+        ours = project.lake.sql(f"from {name} order by all")
+        files = f"read_parquet('lake/{name}/**/*.parquet', union_by_name = true)"
+        with duckdb.connect() as connection:
+            plain = connection.execute("set TimeZone = 'UTC'").sql(
+                f"select {', '.join(ours.columns)} from {files} order by all"
+            )
+            pd.testing.assert_frame_equal(plain.df(), ours)
+        assert len(pd.read_parquet(f"lake/{name}")) == len(ours) > 0
+
+
+def test_a_lake_can_have_any_characters_in_its_path(tmp_path):
+    project = Project(tmp_path / "it's [a] *lake? day=7").configure()
+    project.write("a.jsonl", turn())
+    project.run_days("2026-12-01")
+    assert project.sql("select day, input from sessions") == [(date(2026, 12, 1), "Hi")]
+
+
+def test_values_are_bound_as_parameters(tmp_path):
+    assert Lake(tmp_path).sql("select ? as text", ["'; drop table x"]).text[0] == "'; drop table x"
+
+
+def test_a_rerun_with_fewer_rows_leaves_fewer_rows(project):
+    (project.folder / "checks.py").write_text("from eval_pipeline import evaluator\nok = evaluator(lambda turn: True)")
+    spans = [s for n in range(10) for s in turn(session=f"s{n % 8}", at=f"2026-12-01T12:{n:02}:00")]
+    project.configure(evaluators=["checks:ok"]).write("a.jsonl", spans)
+    project.run_days("2026-12-01")
+    assert project.sql("select count(*) from scores") == [(10,)]
+    project.configure(evaluators=[{"type": "checks:ok", "turns": "last"}]).run_days("2026-12-01")
+    assert project.sql("select count(*), (select sum(n) from daily_scores) from scores") == [(8, 8)]
+
+
+def test_a_day_with_no_traces_differs_from_one_never_run(project):
+    project.configure().run_days("2026-12-02")
+    assert project.sql("select day, n_sessions, n_scores from days") == [(date(2026, 12, 2), 0, 0)]
+
+
+def test_the_schema_is_declared_and_older_files_read_null(project):
+    project.configure(evaluators=[{"type": "trajectory", "expected": list("abcde")}])
+    project.write("a.jsonl", turn(tools="abcde") + turn(tools="ab", at="2026-12-02T12:00:00"))
+    project.run_days("2026-12-01", "2026-12-02")
+    older = project.folder / "lake/scores/day=2026-12-01/data.parquet"
+    pq.write_table(pq.ParquetFile(older).read().drop_columns("layer"), older)
+    assert project.sql("select avg(score), list(layer order by day) from scores") == [(0.7, [None, "tool_use"])]
+    project.configure().run_days("2026-12-01")
+    assert project.sql("select layer from scores where evaluator = 'trajectory' order by day") == [
+        (None,),
+        ("tool_use",),
+    ]
+
+
+def test_a_newer_format_is_refused(project):
+    project.configure().run_days("2026-12-01")
+    (project.folder / "lake" / "_format").write_text("2\n")
+    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+        Lake("lake")
+
+
+@pytest.mark.parametrize("small_file_bytes", [0, 2**20])
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_same_copy_of_a_span_is_kept_in_any_order(project, monkeypatch, order, small_file_bytes):
+    monkeypatch.setattr("eval_pipeline.lake.spans._SMALL_FILE_BYTES", small_file_bytes)
+    root, model = turn()
+    project.configure()
+    for number, spans in enumerate([[root | {"endTimeUnixNano": "0"}], [model, model], [root, model]][::order]):
+        project.write(f"{number}.jsonl", spans)
+        project.run_days("2026-12-01")
+    assert project.sql("select count(*), count(end_time) from spans") == [(2, 2)]
+    assert project.sql("select complete from sessions") == [(True,)]
+
+
+@pytest.mark.parametrize("names", [["zebra", "aardvark"], ["aardvark", "zebra"]])
+def test_a_span_from_two_sources_is_stored_once(project, names):
+    project.write("a.jsonl", turn())
+    for name in names:
+        project.configure(sources={name: {"type": "files", "path": "traces"}}).run_days("2026-12-01")
+    assert project.sql("select source, count(*) from spans group by all") == [("aardvark", 2)]
+    assert project.sql("select distinct source from scores") == [("aardvark",)]
+
+
+def test_a_reject_is_listed_once_and_goes_when_its_line_is_finished(project):
+    whole = lines(turn(tools=["a"]))
+    path = project.configure().write("live.jsonl", whole[:-30])
+    for attempt in range(2):
+        os.utime(path, ns=(attempt, attempt))
+        assert project.run_days("2026-12-01")["rejects"] == 1
+        assert project.sql("select source, location, reason from rejects") == [
+            ("app", f"{path}:3", "the record is cut off")
+        ]
+    project.write("live.jsonl", whole)
+    assert project.run_days("2026-12-01").items() >= {"spans_read": 3, "spans_stored": 1, "rejects": 0}.items()
+    assert project.sql("select (select count(*) from rejects), count(*) from spans") == [(0, 3)]
+
+
+def test_more_days_than_open_files_allow(project, monkeypatch):
+    monkeypatch.setattr("eval_pipeline.stages.fetch._MAX_OPEN_DRAFTS", 2)
+    monkeypatch.setattr("eval_pipeline.stages.fetch._BUFFER_BYTES", 1)
+    turns = [turn(at=f"2026-12-0{day}T12:00:00") for day in range(1, 6)]
+    project.configure().write("a.jsonl", [spans[place] for place in (0, 1) for spans in turns])
+    project.run_days("2026-12-01", "2026-12-05")
+    assert project.sql("select count(*), sum(input_tokens) from sessions where complete") == [(5, 500)]
+
+
+def work(folder, first, last):
+    Project(folder).run_days(first, last)
+
+
+def test_eight_processes_write_thirty_days_while_a_reader_reads(project, tmp_path_factory):
+    days = [date(2026, 11, 1) + timedelta(days=offset) for offset in range(31)]
+    clean = Project(tmp_path_factory.mktemp("clean")).configure()
+    for day, following in pairwise(days):
+        spans = turn(session=f"s{day}", at=f"{day}T23:59:00") + turn(session=f"s{day}", at=f"{following}T00:01:00")
+        for each in (project, clean):
+            each.write(f"{day}.jsonl", spans)
+    clean.run_days("2026-11-01", "2026-11-30")
+    project.configure()
+
+    context = multiprocessing.get_context("spawn")
+    ranges = [(str(days[start]), str(days[min(start + 5, 29)])) for start in range(0, 30, 4)]  # they overlap
+    writers = [context.Process(target=work, args=(project.folder, *each)) for each in ranges]
+    for writer in writers:
+        writer.start()
+    while any(writer.is_alive() for writer in writers):
+        assert project.sql("select span_id from spans group by all having count(*) > 1") == []
+        assert project.sql("select session_id, evaluator from scores group by all having count(*) > 1") == []
+    assert [writer.exitcode for writer in writers] == [0] * 8
+    assert project.tables() == clean.tables()
+
+
+def replace_forever(folder, files):
+    store = Store(folder)
+    while True:
+        for file in files:
+            store.publish(file, "scores/day=2026-12-01/data.parquet")
+
+
+def test_a_reader_sees_the_old_file_or_the_new_one(project):
+    files = []
+    for number in (1, 2):
+        project.configure().write(f"{number}.jsonl", [span for _ in range(number * 50) for span in turn()])
+        project.run_days("2026-12-01")
+        files.append(project.folder / f"{number}.parquet")
+        files[-1].write_bytes((project.folder / "lake/scores/day=2026-12-01/data.parquet").read_bytes())
+    writer = multiprocessing.get_context("spawn").Process(target=replace_forever, args=(project.folder / "lake", files))
+    writer.start()
+    try:
+        seen = []
+        while len(seen) < 150 or len(set(seen)) < 2:
+            seen += project.sql("select count(*), count(distinct session_id), sum(score) from scores")
+            assert writer.is_alive()
+    finally:
+        writer.kill()
+    assert set(seen) == {(100, 50, 100), (300, 150, 300)}
+
+
+def test_a_lock_dies_with_its_process(tmp_path):
+    hold = f"from eval_pipeline.lake.store import Store\nwith Store('{tmp_path}').lock('x'): input('\\n')"
+    with subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        holder.kill()
+    with Store(tmp_path).lock(["x"]):
+        assert holder.returncode == -9
+
+
+class Crash(BaseException):
+    pass
+
+
+def test_a_crash_before_any_write_is_repaired_by_the_next_run(tmp_path, monkeypatch):
+    trace = Trace("2026-12-01T23:58:00", "s")
+    trace.tool(trace.agent(), "a", error="failed")
+    before = turn(session="s", at="2026-12-02T00:03:00") + turn(session="other", at="2026-12-02T09:00:00")
+    real = Store._replacing
+
+    def run(crash_at):
+        project = Project(tmp_path / str(crash_at)).configure()
+        project.write("2.jsonl", before)
+        project.run_days("2026-12-02")
+        project.write("1.jsonl", trace.spans)
+        writes = []
+
+        def failing(store, path):
+            writes.append(path)
+            if len(writes) == crash_at:
+                raise Crash
+            return real(store, path)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Store, "_replacing", failing)
+            try:
+                project.run_days("2026-12-01")
+            except Crash:
+                for table in ("sessions", "turns", "scores"):
+                    assert (
+                        project.sql(f"select 1 from {table} group by session_id having count(distinct day) > 1") == []
+                    )
+                project.run_days("2026-12-01")
+        return project.tables(), len(writes)
+
+    clean, n_writes = run(None)
+    assert n_writes > 20
+    for crash_at in range(1, n_writes + 1):
+        assert run(crash_at)[0] == clean, crash_at
