@@ -27,7 +27,7 @@ def listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "timed out"
@@ -48,18 +48,18 @@ def test_a_backfill_launched_from_the_ui(project):
         sync_playwright() as playwright,
     ):
         try:
-            wait_for(lambda: listening(port))
+            wait_for(lambda: ui.poll() is not None or listening(port))
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
             page = browser.new_page(viewport={"width": 1500, "height": 900})
             hosts = set()
             page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
-            expect.set_options(timeout=120_000)
+            expect.set_options(timeout=60_000)
 
             page.goto(f"http://127.0.0.1:{port}/runs")
             expect(page.get_by_text("evaluate_days").first).to_be_visible()  # the command's run is in the history
 
             page.goto(f"http://127.0.0.1:{port}/asset-groups")
-            page.get_by_role("button", name="Materialize all").click(timeout=120_000)
+            page.get_by_role("button", name="Materialize all").click(timeout=60_000)
             page.get_by_role("dialog").get_by_role("button", name="All", exact=True).click()
             page.get_by_role("button", name="Launch backfill").click()
             wait_for(lambda: project.sql("select count(*), sum(n_sessions) from days") == [(5, 5)])

@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs as it runs, so that the light ones start quickly."""
 
 import errno
+import io
 import logging
 import os
 import sys
@@ -43,6 +44,8 @@ class _Notes(logging.Handler):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that cannot show every character
     logging.getLogger("eval_pipeline").addHandler(_Notes(logging.WARNING))
     try:
         app(prog_name="eval-pipeline")

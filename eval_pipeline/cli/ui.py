@@ -2,7 +2,7 @@ import os
 import signal
 import socket
 import subprocess
-import sys
+import sysconfig
 import time
 from contextlib import suppress
 from typing import Annotated
@@ -39,15 +39,14 @@ def ui(
     if settings.path:
         environment[CONFIG_VARIABLE] = str(settings.path)
     code = ["--module-name", "eval_pipeline.definitions", "--attribute", "defs", "--log-level", "warning"]
-    commands = (["dagster_webserver", "--host", _HOST, "--port", str(port)], ["dagster.daemon", "run"])
+    commands = (["dagster-webserver", "--host", _HOST, "--port", str(port)], ["dagster-daemon", "run"])
+    # Installed beside this program, which need not be on PATH.
+    environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     # Each in its own process group, so that the code servers and runs that it starts end with it.
-    servers = [
-        subprocess.Popen([sys.executable, "-m", *command, *code], env=environment, start_new_session=True)
-        for command in commands
-    ]
+    servers = [subprocess.Popen([*command, *code], env=environment, start_new_session=True) for command in commands]
     note(f"Starting the Dagster UI at http://{_HOST}:{port}. Ctrl-C stops it.")
     try:
         while all(server.poll() is None for server in servers):

@@ -49,7 +49,7 @@ class _Span(Struct, Generic[TimeT], rename="camel", gc=False):
     start_time_unix_nano: TimeT
     end_time_unix_nano: TimeT | None = None
     parent_span_id: str | None = None
-    name: str = ""
+    name: str | None = None
     attributes: list[_Pair] | None = None
     events: Raw = _ABSENT
     status: _Status | None = None
@@ -164,7 +164,7 @@ def _span(span: _Span[int], scope: str | None, resource: bytes) -> Span:
         trace_id,
         span_id,
         parse_id(parent) if parent else None,
-        span.name,
+        span.name or "",
         span.start_time_unix_nano,
         span.end_time_unix_nano,
         _STATUS.get(status.code, "unset") if status else "unset",

@@ -1,0 +1,73 @@
+"""The manual's examples run, and its lists are whole."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from eval_pipeline.cli import app
+from eval_pipeline.config import Config, JudgeSettings
+from eval_pipeline.evaluators.catalogue import BUILT_IN
+from eval_pipeline.lake.tables import TABLES
+from support.spans import Trace, turn
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text()
+
+
+def blocks(text, language):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "code", [code for each in PAGES for code in blocks(each.read_text(), "python")], ids=lambda code: code[-30:]
+)
+def test_python_examples_run(project, code):
+    project.configure().write("a.jsonl", turn(tools=["a"]))
+    names = {"__name__": "example"}
+    exec(code, names)
+    if checks := [each for each in names.values() if type(each).__name__ == "EvaluatorType"]:
+        assert set(sys.modules["eval_pipeline"].score("traces", evaluators=checks).status) == {"scored"}
+    elif "defs" in names:
+        assert len(names["defs"].resolve_all_asset_specs()) == 5
+    else:
+        assert len(names["failures"]) == 1
+
+
+def test_the_example_configuration_is_valid(project, monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", "none")
+    judge = "".join(
+        f"  {line}\n" for line in blocks(page("evaluators"), "yaml")[0].replace("honest", "other").splitlines()
+    )
+    Path("evals.yaml").write_text(blocks(page("configuration"), "yaml")[0] + judge)
+    assert project.pipeline().evaluator_names == ["no_tool_errors", "refunded", "honest", "other"]
+
+
+def test_the_example_script_runs(project, monkeypatch, capsys):
+    trace = Trace()
+    trace.tool(trace.agent(), "sluggish", 2, 5)
+    monkeypatch.setattr(sys, "argv", ["own_evaluator.py", str(project.write("a.jsonl", trace.spans))])
+    runpy.run_path(str(ROOT / "examples" / "own_evaluator.py"))
+    assert "sluggish" in capsys.readouterr().out
+
+
+def test_every_column_key_evaluator_and_command_is_documented():
+    sections = dict(section.split("\n", 1) for section in page("tables").split("\n## "))
+    expected = [(sections[table.name], table.columns) for table in TABLES] + [
+        (page("configuration"), [*Config.model_fields, *JudgeSettings.model_fields]),
+        (page("evaluators"), [name for kind in BUILT_IN.values() for name in (kind.name, *kind.settings)]),
+        (page("commands"), [command.callback.__name__ for command in app.registered_commands]),
+    ]
+    assert [name for text, names in expected for name in names if not re.search(rf"`{name}\b|\b{name}:", text)] == []
+
+
+def test_links_lead_somewhere():
+    for each in PAGES:
+        for target in re.findall(r"\]\(([^)#]+)", each.read_text()):
+            assert (each.parent / target).exists(), (each.name, target)
