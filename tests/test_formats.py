@@ -211,7 +211,7 @@ def test_a_huge_line_is_refused_without_being_held(tmp_path):
         file.write(b'"}\n' + lines(turn()))
     tracemalloc.start()
     with path.open("rb") as stream:
-        spans, rejects = split(list(read_spans(stream)))
+        spans, rejects = split([item for batch in read_spans(stream) for item in batch])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (len(spans), rejects) == (2, [Reject("1", TOO_LARGE)])

@@ -124,8 +124,8 @@ def test_a_reject_is_listed_once_and_goes_when_its_line_is_finished(project):
 
 
 def test_more_days_than_open_files_allow(project, monkeypatch):
-    monkeypatch.setattr("eval_pipeline.stages.fetch._MAX_OPEN_DRAFTS", 2)
-    monkeypatch.setattr("eval_pipeline.stages.fetch._BUFFER_BYTES", 1)
+    monkeypatch.setattr("eval_pipeline.stages.staging._MAX_OPEN_DRAFTS", 2)
+    monkeypatch.setattr("eval_pipeline.stages.staging._BUFFER_BYTES", 1)
     turns = [turn(at=f"2026-12-0{day}T12:00:00") for day in range(1, 6)]
     project.configure().write("a.jsonl", [spans[place] for place in (0, 1) for spans in turns])
     project.run_days("2026-12-01", "2026-12-05")

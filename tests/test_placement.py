@@ -153,7 +153,7 @@ def test_sessions_scattered_through_a_file_wait_on_disk(project, tmp_path_factor
     clean.write("a.jsonl", scattered)
     clean.run_days("2026-12-01")
 
-    monkeypatch.setattr("eval_pipeline.stages.fetch._BUFFER_BYTES", 10_000)
+    monkeypatch.setattr("eval_pipeline.stages.staging._BUFFER_BYTES", 10_000)
     monkeypatch.setattr(gather, "MEMORY_BYTES", 30_000)
     monkeypatch.setattr(gather, "BATCH_BYTES", 20_000)
     spills = []

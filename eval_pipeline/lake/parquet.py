@@ -30,7 +30,7 @@ _TYPES = {
 _BULKY = {"attributes", "events", "session", "input", "output", "arguments", "result"}
 _UNIQUE = {"span_id", "parent_span_id", "start_time", "end_time", "start_ns", "end_ns", "digest", "call_id", "key"}
 _ROW_GROUP_BYTES = 8 * 2**20
-_LOOSE_ROWS = 4000
+_LOOSE_ROWS = 2000
 
 
 @cache

@@ -1,10 +1,10 @@
 """The `spans` table: spans to rows and back, and merging by (trace_id, span_id)."""
 
 import uuid
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from itertools import accumulate
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -24,7 +24,6 @@ COLUMNS = [{"start_time": "start_ns", "end_time": "end_ns"}.get(field, field) fo
 _JSON_COLUMNS = ("resource", "attributes", "events")
 # New spans join the day's last file while it is smaller than this, so that frequent fetches leave few files.
 _SMALL_FILE_BYTES = 4 * 2**20
-_KEY = np.dtype([(name, np.int64) for name in ("trace", "span", "open", "source", "smallness", "digest")])
 
 
 def to_rows(spans: Sequence[Span]) -> pa.Table:
@@ -87,16 +86,27 @@ def _new_path(day: date, number: int) -> str:
 
 def _destinations(parts: list[Snapshot], n_old: int, tail: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """For each row of the parts: the part that it is in, and the file that it belongs in, or -1 to drop it."""
-    keys = _keys(parts)
     origin = np.repeat(np.arange(len(parts)), [part.n_rows for part in parts])
     target = np.where(origin < n_old, origin, tail)
 
-    mixed = keys["trace"] * 31 + keys["span"]
+    traces, spans = (
+        _column(parts, name, lambda ids: list(map(hash, ids.to_pylist()))) for name in ("trace_id", "span_id")
+    )
+    mixed = traces * 31 + spans
     ordered = np.sort(mixed)
     copies = np.flatnonzero(np.isin(mixed, ordered[1:][ordered[1:] == ordered[:-1]]))
     if len(copies):
-        copies = copies[np.argsort(keys[copies], kind="stable")]  # the best first; of equals, the stored one
-        trace, span = keys["trace"][copies], keys["span"][copies]
+        names = pa.array(
+            sorted({name for part in parts for name in part.read(["source"])["source"].unique().to_pylist()})
+        )
+        ranks = [  # the last one counts most
+            _column(parts, "digest", lambda digests: digests)[copies],
+            _column(parts, "size", pc.negate)[copies],
+            _column(parts, "source", lambda sources: pc.index_in(sources, names))[copies],
+            _column(parts, "end_ns", pc.is_null)[copies],
+        ]
+        copies = copies[np.lexsort([*ranks, spans[copies], traces[copies]])]  # of equals, the stored one stays first
+        trace, span = traces[copies], spans[copies]
         best = np.flatnonzero(np.r_[True, (trace[1:] != trace[:-1]) | (span[1:] != span[:-1])])
         home = np.minimum.reduceat(target[copies], best)
         target[copies] = -1
@@ -104,22 +114,10 @@ def _destinations(parts: list[Snapshot], n_old: int, tail: int) -> tuple[NDArray
     return origin, target
 
 
-def _keys(parts: list[Snapshot]) -> NDArray[np.void]:
-    keys = np.empty(sum(part.n_rows for part in parts), _KEY)
-    sources: defaultdict[str, int] = defaultdict(lambda: len(sources))
-    at = 0
-    for part in parts:
-        for rows in part.groups(["trace_id", "span_id", "end_ns", "source", "size", "digest"]):
-            block = keys[at : at + len(rows)]
-            block["trace"] = list(map(hash, rows["trace_id"].to_pylist()))
-            block["span"] = list(map(hash, rows["span_id"].to_pylist()))
-            block["open"] = rows["end_ns"].is_null().to_numpy()
-            block["source"] = list(map(sources.__getitem__, rows["source"].to_pylist()))
-            block["smallness"] = -rows["size"].to_numpy()
-            block["digest"] = rows["digest"].to_numpy()
-            at += len(rows)
-    keys["source"] = np.argsort(np.argsort(list(sources)))[keys["source"]]
-    return keys
+def _column(parts: list[Snapshot], name: str, to_numbers: Callable[[pa.ChunkedArray], Any]) -> NDArray[np.int64]:
+    return np.concatenate(
+        [np.asarray(to_numbers(rows[name]), np.int64) for part in parts for rows in part.groups([name])]
+    )
 
 
 def _chosen(parts: list[Snapshot], origin: NDArray[np.int64], keep: NDArray[np.bool_]) -> Iterator[pa.Table]:

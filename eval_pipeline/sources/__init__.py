@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Protocol
 
-from eval_pipeline.traces.span import Reject, Span
+from eval_pipeline.traces.span import Batch
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,8 @@ class Part:
     name: str
     version: str  # a part is not read again while this stays the same
     size: int  # in any unit; for the progress bar
-    read: Callable[[Callable[[float], None]], Iterable[Span | Reject]]  # calls its argument with each amount read
+    # Yields batches, such as pages, and calls its argument with each amount read.
+    read: Callable[[Callable[[float], None]], Iterable[Batch]]
 
 
 class Source(Protocol):

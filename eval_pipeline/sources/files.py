@@ -12,12 +12,12 @@ from eval_pipeline.errors import InputError
 from eval_pipeline.sources import Part
 from eval_pipeline.traces.formats import KNOWN_FORMATS, UnknownFormatError, read_spans
 from eval_pipeline.traces.records import READ_ERRORS
-from eval_pipeline.traces.span import Reject, Span
+from eval_pipeline.traces.span import Batch
 
 log = logging.getLogger(__name__)
 
 _TRACE_SUFFIXES = {".json", ".jsonl", ".ndjson", ".otlp", ".pb", ".binpb", ".proto", ".protobuf"}
-_SPANS_PER_UPDATE = 2000
+_RECORDS_PER_UPDATE = 50
 
 
 @dataclass(frozen=True)
@@ -68,15 +68,15 @@ def _part(path: Path, required: bool) -> Part:
     return Part(name, f"{stat.st_size}-{stat.st_mtime_ns}", stat.st_size, partial(_read, path, required))
 
 
-def _read(path: Path, required: bool, advance: Callable[[float], None]) -> Iterator[Span | Reject]:
+def _read(path: Path, required: bool, advance: Callable[[float], None]) -> Iterator[Batch]:
     try:
         with path.open("rb") as file:
             size, done = os.fstat(file.fileno()).st_size, 0
-            for count, item in enumerate(read_spans(file), 1):
-                if count % _SPANS_PER_UPDATE == 0:
+            for count, batch in enumerate(read_spans(file), 1):
+                if count % _RECORDS_PER_UPDATE == 0:
                     advance(file.tell() - done)
                     done = file.tell()
-                yield item
+                yield batch
             advance(size - done)
     except UnknownFormatError as error:
         if required:

@@ -4,24 +4,24 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import date
+from operator import attrgetter
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.errors import InputError
-from eval_pipeline.lake import spans
-from eval_pipeline.lake.parquet import Draft, Snapshot, among, from_rows, replace
+from eval_pipeline.lake.parquet import Snapshot, among, from_rows, replace
+from eval_pipeline.lake.spans import merge
 from eval_pipeline.lake.store import Store
-from eval_pipeline.lake.tables import DATE, INT, REJECTS, SPANS, TEXT, Table
+from eval_pipeline.lake.tables import DATE, INT, REJECTS, TEXT, Table
 from eval_pipeline.progress import progress
 from eval_pipeline.sources import Part, Source
 from eval_pipeline.stages.garbage import rare_collections
-from eval_pipeline.times import EPOCH, NS_PER_DAY
+from eval_pipeline.stages.staging import Staging
 from eval_pipeline.traces.formats import KNOWN_FORMATS
-from eval_pipeline.traces.span import Span
+from eval_pipeline.traces.span import Reject, Span
 
 # What each part held when it was last read. Every fetch that reads something adds a file; the latest row counts.
 _RECEIPTS = Table(
@@ -29,8 +29,7 @@ _RECEIPTS = Table(
     {"part": TEXT, "version": TEXT, "n_spans": INT, "n_rejects": INT, "days": f"{DATE}[]", "trace_ids": f"{TEXT}[]"},
     partition="source",
 )
-_BUFFER_BYTES = 8 * 2**20
-_MAX_OPEN_DRAFTS = 100
+_TRACE_ID = attrgetter("trace_id")
 
 
 @dataclass
@@ -88,8 +87,7 @@ def fetch(
 
     receipts: defaultdict[str, list[Receipt]] = defaultdict(list)
     rejects: defaultdict[str, list[tuple[str, str, str]]] = defaultdict(list)
-    with ExitStack() as cleanup:
-        staging = _Staging(cleanup)
+    with Staging() as staging:
         with progress("Reading traces", sum(part.size for _, part in unread)) as advance:
             for name, part in unread:
                 receipts[name].append(_read(name, part, staging, rejects[name], advance))
@@ -98,7 +96,7 @@ def fetch(
             raise InputError(_why_nothing([reject for each in rejects.values() for reject in each]))
         with progress("Storing spans", len(staging.drafts)) as advance:
             for day, drafts in sorted(staging.drafts.items()):
-                fetched.n_spans_stored += spans.merge(store, day, drafts)
+                fetched.n_spans_stored += merge(store, day, drafts)
                 advance(1)
 
     for name, read in receipts.items():
@@ -111,29 +109,6 @@ def fetch(
     return fetched
 
 
-class _Staging:
-    """Sorts spans by day into drafts, holding few of them in memory."""
-
-    def __init__(self, cleanup: ExitStack) -> None:
-        self.drafts: defaultdict[date, list[Draft]] = defaultdict(list)
-        self.waiting: defaultdict[int, list[Span]] = defaultdict(list)  # by days since 1970
-        self._open: dict[int, Draft] = {}
-        self._cleanup = cleanup
-        self.waiting_bytes = 0
-
-    def flush(self) -> None:
-        for number, waiting in self.waiting.items():
-            if number not in self._open:
-                if len(self._open) == _MAX_OPEN_DRAFTS:
-                    self._open.pop(next(iter(self._open))).finish()
-                self._open[number] = self._cleanup.enter_context(Draft(SPANS))
-                self.drafts[_day(number)].append(self._open[number])
-            self._open[number].add(spans.to_rows(waiting))
-            self._open[number].flush()
-        self.waiting.clear()
-        self.waiting_bytes = 0
-
-
 def _why_nothing(rejects: list[tuple[str, str, str]]) -> str:
     cause = (
         f"{rejects[0][0]}: {rejects[0][1]}. No span could be read"
@@ -143,30 +118,20 @@ def _why_nothing(rejects: list[tuple[str, str, str]]) -> str:
     return f"{cause}. Traces are read as {KNOWN_FORMATS}."
 
 
-def _day(number: int) -> date:
-    return EPOCH.date() + timedelta(days=number)
-
-
 def _read(
-    source: str, part: Part, staging: _Staging, rejects: list[tuple[str, str, str]], advance: Callable[[float], None]
+    source: str, part: Part, staging: Staging, rejects: list[tuple[str, str, str]], advance: Callable[[float], None]
 ) -> Receipt:
     receipt = Receipt(part.name, part.version, fresh=True)
-    numbers = set()
-    for item in part.read(advance):
-        if isinstance(item, Span):
-            item.source = source
-            number = item.start_time // NS_PER_DAY
-            staging.waiting[number].append(item)
-            staging.waiting_bytes += len(item.attributes) + len(item.events) + 500
-            if staging.waiting_bytes >= _BUFFER_BYTES:
-                staging.flush()
-            numbers.add(number)
-            receipt.trace_ids.add(item.trace_id)
-            receipt.n_spans += 1
-        else:
-            rejects.append((f"{part.name}:{item.location}", item.reason, part.name))
-            receipt.n_rejects += 1
-    receipt.days = set(map(_day, numbers))
+    for batch in part.read(advance):
+        spans = [item for item in batch if isinstance(item, Span)]
+        if len(spans) < len(batch):
+            rejects += [
+                (f"{part.name}:{each.location}", each.reason, part.name) for each in batch if isinstance(each, Reject)
+            ]
+            receipt.n_rejects += len(batch) - len(spans)
+        receipt.days.update(staging.add(source, spans))
+        receipt.trace_ids.update(map(_TRACE_ID, spans))
+        receipt.n_spans += len(spans)
     return receipt
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import IO
 
 import msgspec
@@ -10,7 +10,7 @@ import msgspec
 from eval_pipeline.traces import otlp
 from eval_pipeline.traces.limits import TOO_DEEP
 from eval_pipeline.traces.records import Record, read_records
-from eval_pipeline.traces.span import Reject, Span
+from eval_pipeline.traces.span import Batch, Reject
 
 KNOWN_FORMATS = "OTLP as JSON, JSON Lines or protobuf, plain or compressed with gzip, zstd, bzip2 or xz"
 
@@ -28,8 +28,8 @@ class UnknownFormatError(Exception):
         self.first = first
 
 
-def read_spans(stream: IO[bytes]) -> Iterator[Span | Reject]:
-    """Every span of a file, and a Reject for each record or span that cannot be read."""
+def read_spans(stream: IO[bytes]) -> Iterator[Batch]:
+    """Every span of a file, record by record, and a Reject for each record or span that cannot be read."""
     early: list[Reject] = []  # held back until the file proves to be a trace file
     known = False
     for record in read_records(stream):
@@ -37,9 +37,10 @@ def read_spans(stream: IO[bytes]) -> Iterator[Span | Reject]:
         # The file that a collector is still writing can hold nothing but a first line that is cut off.
         known = known or not isinstance(result, Reject) or _opens_as_otlp(record)
         if known:
-            yield from early
-            early.clear()
-            yield from [result] if isinstance(result, Reject) else result
+            if early:
+                yield early
+                early = []
+            yield [result] if isinstance(result, Reject) else result
         elif isinstance(result, Reject):
             early.append(result)
             if len(early) == _PATIENCE:
@@ -52,7 +53,7 @@ def _opens_as_otlp(record: Record | Reject) -> bool:
     return isinstance(record, Record) and not record.multiline and bool(_OTLP_OPENING.match(record.data))
 
 
-def _read_record(record: Record) -> Iterable[Span | Reject] | Reject:
+def _read_record(record: Record) -> Batch | Reject:
     location = str(record.number)
     try:
         if record.protobuf:
@@ -68,13 +69,13 @@ def _read_record(record: Record) -> Iterable[Span | Reject] | Reject:
         return Reject(location, str(error)) if record.protobuf else _explain(record, error)
 
 
-def _read_object(data: bytes | memoryview, location: str) -> Iterable[Span | Reject] | Reject:
+def _read_object(data: bytes | memoryview, location: str) -> Batch | Reject:
     spans = otlp.read_request(data, location)
     return Reject(location, "the record has no `resourceSpans`") if spans is None else spans
 
 
-def _read_array(data: bytes | memoryview, location: str) -> Iterable[Span | Reject] | Reject:
-    results: list[Iterable[Span | Reject] | Reject] = []
+def _read_array(data: bytes | memoryview, location: str) -> Batch | Reject:
+    results: list[Batch | Reject] = []
     for number, item in enumerate(msgspec.json.decode(data, type=list[msgspec.Raw]), 1):
         place = f"{location} (item {number})"
         try:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from eval_pipeline.prices import Price
@@ -54,15 +55,17 @@ def _order(step: Step) -> tuple[int, str]:
 
 def _first_text(steps: list[Step], fact: str) -> str | None:
     for step in steps:
-        if (value := step.find(fact)) is not None and value != "":
-            return step.text(fact)
+        if text := step.text(fact):
+            return text
     return None
 
 
 def _metadata(step: Step) -> dict[str, Any]:
     """What the application said of itself, such as its service, environment and tags."""
-    return {
-        key: value
-        for key, value in sorted((step.resource | step.attributes).items())
-        if not key.startswith(_NOT_METADATA) and len(str(value)) <= _MAX_METADATA_LENGTH
-    }
+    values = step.resource | step.attributes
+    return {key: values[key] for key in _metadata_keys(*values) if len(str(values[key])) <= _MAX_METADATA_LENGTH}
+
+
+@lru_cache(maxsize=256)
+def _metadata_keys(*keys: str) -> list[str]:
+    return sorted(key for key in keys if not key.startswith(_NOT_METADATA))

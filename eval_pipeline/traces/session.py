@@ -5,6 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
+_MILLISECOND = timedelta(milliseconds=1)
+
 
 class _Model(Struct, omit_defaults=True, gc=False):
     pass
@@ -154,8 +156,8 @@ class Session(_Model, kw_only=True):
         """From the start of the first turn to the end of the last, the user's pauses included."""
         if not self.turns or self.turns[-1].duration_ms is None:
             return None
-        first, millisecond = self.turns[0].start_time, timedelta(milliseconds=1)
-        return max((turn.start_time - first) / millisecond + (turn.duration_ms or 0) for turn in self.turns)
+        first = self.turns[0].start_time
+        return max((turn.start_time - first) / _MILLISECOND + (turn.duration_ms or 0) for turn in self.turns)
 
 
 def known_sum(counts: list[int | None]) -> int | None:

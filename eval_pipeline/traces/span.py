@@ -1,6 +1,7 @@
 """The span as every source delivers it, and the record that could not be read."""
 
 import base64
+from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
 
@@ -35,6 +36,9 @@ class Reject(Struct, frozen=True):
 
     location: str
     reason: str
+
+
+Batch = Sequence[Span | Reject]
 
 
 @lru_cache(maxsize=1024)  # a trace's id and its parents' ids come again and again

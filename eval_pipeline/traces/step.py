@@ -69,6 +69,7 @@ class Step(msgspec.Struct, eq=False):
     missing_parent: str | None = None  # the absent span at which the way up ends, if it does
     echoes: "tuple[Step, ...]" = ()  # other instrumentations' records of the same work
     _events: list[tuple[str, dict[str, Any]]] | None = None
+    _inputs: list[Message] | None = None
 
     @property
     def resource(self) -> dict[str, Any]:
@@ -94,14 +95,14 @@ class Step(msgspec.Struct, eq=False):
         """The name and the attributes of each event, in order."""
         if self._events is None:
             try:
-                self._events = otlp.read_events(self.span.events)
+                self._events = otlp.read_events(self.span.events) if len(self.span.events) > 2 else []
             except (ValueError, RecursionError):
                 self._events = []
         return self._events
 
     def event(self, name: str) -> dict[str, Any] | None:
         """The attributes of the first event with this name."""
-        for each, fields in self.events():
+        for each, fields in self._events or self.events():
             if each == name:
                 return fields
         return None
@@ -147,7 +148,9 @@ class Step(msgspec.Struct, eq=False):
         return None if value is None else int(value)
 
     def inputs(self) -> list[Message]:
-        return self.dialect.inputs(self) or next(filter(None, map(Step.inputs, self.echoes)), [])
+        if self._inputs is None:
+            self._inputs = self.dialect.inputs(self) or next(filter(None, map(Step.inputs, self.echoes)), [])
+        return self._inputs
 
     def outputs(self) -> list[Message]:
         return self.dialect.outputs(self) or next(filter(None, map(Step.outputs, self.echoes)), [])

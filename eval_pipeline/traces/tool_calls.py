@@ -31,21 +31,18 @@ def read_tool_calls(tools: list[Step], models: list[Step], run_of: Mapping[Step,
     if not models or (models[0].dialect.traces_everything and not tied and (tools or len(models) == 1)):
         return calls
 
-    unmatched: defaultdict[str, list[int]] = defaultdict(list)
-    for index, call in enumerate(calls):
-        unmatched[call.name].append(index)
     exchanges = _exchanges(models)
     order = [(step.span.start_time, len(exchanges)) for step in tools]
-    requested_ids = {exchange.request.call_id for exchange in exchanges} - {None}
+    # A span whose id no request has can only be matched by its name and arguments.
+    requested_ids = {exchange.request.call_id for exchange in exchanges}
+    unmatched: defaultdict[tuple[str, str | None], list[int]] = defaultdict(list)
+    for index, call in enumerate(calls):
+        unmatched[call.name, call.call_id if call.call_id in requested_ids else None].append(index)
     for position, exchange in enumerate(exchanges):
         request, result = exchange.request, exchange.result
-        candidates = unmatched[request.name]
-        matches = [index for index in candidates if calls[index].call_id == request.call_id] or [
-            index for index in candidates if calls[index].call_id not in requested_ids
-        ]
-        if matches:
+        if matches := unmatched[request.name, request.call_id] or unmatched[request.name, None]:
             index = next((each for each in matches if calls[each].arguments == request.arguments), matches[0])
-            candidates.remove(index)
+            matches.remove(index)
             call = calls[index]
             order[index] = (order[index][0], position)
         elif result:  # a request that nothing answered was never run

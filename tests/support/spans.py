@@ -112,7 +112,7 @@ def lines(spans):
 
 
 def read(data):
-    return list(read_spans(BytesIO(data)))
+    return [item for batch in read_spans(BytesIO(data)) for item in batch]
 
 
 def session_of(spans, prices=None):

@@ -81,7 +81,7 @@ def _prompt_text(instructions: str | None) -> str | None:
 
 
 def _system_message(step: Step) -> str | None:
-    return "\n".join(m.text for m in _inputs(step) if m.role in ("system", "developer") and m.text) or None
+    return "\n".join(m.text for m in step.inputs() if m.role in ("system", "developer") and m.text) or None
 
 
 def _arguments(step: Step) -> Any:
@@ -89,7 +89,7 @@ def _arguments(step: Step) -> Any:
         return parsed(arguments)
     if fields := step.event("gen_ai.tool.message"):
         return parsed(fields.get("content"))
-    return next((request.arguments for message in _inputs(step) for request in message.requests), None)
+    return next((request.arguments for message in step.inputs() for request in message.requests), None)
 
 
 def _result(step: Step) -> str | None:
