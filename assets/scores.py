@@ -15,7 +15,9 @@ _FACTS = {
 
 
 def scores_asset(settings: Config) -> dg.AssetsDefinition:
-    check = dg.AssetCheckSpec("coverage", asset="scores", description="At most 5% of each evaluator's rows are errors.")
+    check = dg.AssetCheckSpec(
+        "coverage", asset="scores", description="Each evaluator scored 95% of the rows it applies to."
+    )
 
     @daily_asset(settings, deps=["sessions"], checks=[check])
     def scores(context: dg.AssetExecutionContext, project: ProjectResource) -> Iterator[dg.MaterializeResult[None]]:
@@ -25,7 +27,12 @@ def scores_asset(settings: Config) -> dg.AssetsDefinition:
         describe_days(context, pipeline.lake, "scores", _FACTS)
         outcome = Outcome(pipeline.lake, Scope(days, pipeline.evaluator_names))
         coverage = {row["evaluator"]: row["coverage"] for row in outcome.summary if row["coverage"] is not None}
-        result = dg.AssetCheckResult(passed=not outcome.gaps, description="\n".join(outcome.gaps), metadata=coverage)
+        result = dg.AssetCheckResult(
+            passed=not outcome.thin,
+            severity=dg.AssetCheckSeverity.ERROR if outcome.gaps else dg.AssetCheckSeverity.WARN,
+            description="\n".join([*outcome.thin, *outcome.gaps]),
+            metadata=coverage,
+        )
         yield dg.MaterializeResult(check_results=[result])
 
     return scores

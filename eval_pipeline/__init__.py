@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from eval_pipeline.evaluators.judge import judge as judge
     from eval_pipeline.evaluators.score import Score as Score
     from eval_pipeline.evaluators.score import not_applicable as not_applicable
+    from eval_pipeline.evaluators.score import unknown as unknown
     from eval_pipeline.lake import Lake as Lake
     from eval_pipeline.suites.case import Case as Case
     from eval_pipeline.traces.session import AgentRun as AgentRun
@@ -32,7 +33,7 @@ _NAMES = {
     "errors": ("IncompleteError", "InputError"),
     "evaluators.base": ("Check", "Evaluator", "evaluator"),
     "evaluators.judge": ("judge",),
-    "evaluators.score": ("Score", "not_applicable"),
+    "evaluators.score": ("Score", "not_applicable", "unknown"),
     "lake": ("Lake",),
     "suites.case": ("Case",),
     "traces.session": ("AgentRun", "ModelCall", "Session", "ToolCall", "ToolDefinition", "Turn"),
@@ -40,6 +41,7 @@ _NAMES = {
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
 
 if not TYPE_CHECKING:
+    __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
@@ -47,4 +49,4 @@ if not TYPE_CHECKING:
         return getattr(import_module(f"eval_pipeline.{_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
-        return sorted(_MODULES)
+        return __all__

@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from eval_pipeline.analysis.summary import MAX_ERROR_SHARE, summarise
-from eval_pipeline.lake import Lake, transcripts
+from eval_pipeline.analysis.summary import MAX_ERROR_SHARE, MIN_COVERAGE, summarise
+from eval_pipeline.lake import Lake
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _WARNINGS = (
     ("rejects", "unreadable record", 'Rejected: {}. See why with: eval-pipeline sql "from rejects"'),
-    ("unknown", "trace or session", "In an unknown dialect, or with no agent in it, and not scored: {}."),
+    ("unknown", "trace", "In an unknown dialect, or with no agent in it, and not scored: {}."),
     ("without_content", "session", "With no message content (is content capture switched off?): {}."),
     ("incomplete", "session", "Incomplete, as a root span is missing or has not ended: {}."),
 )
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun if count == 1 else noun.replace(' or ', 's or ') + 's'}"
+    return f"{count:,} {noun if count == 1 else noun + 's'}"
 
 
 @dataclass(frozen=True)
@@ -59,17 +59,27 @@ class Outcome:
         query = f"""
         from (select count(*) as n, count(*) filter (not complete and n_turns > 0) as incomplete
               from sessions {self._where}),
-             (select count(*) filter (content = '{transcripts.UNKNOWN}') as unknown,
-                     count(*) filter (content = '{transcripts.NO_TEXT}') as without_content
+             (select coalesce(sum(unknown_traces), 0)::bigint as unknown,
+                     count(*) filter (not has_content) as without_content
               from transcripts {self._where})
         """
         return self.lake.rows(*self._bound(query))[0]
 
     @property
     def warnings(self) -> list[str]:
-        """A sentence for each kind of input that could not be read in full."""
+        """A sentence for each kind of input that could not be read or scored in full."""
         counts = {"rejects": self.scope.counts.get("rejects", 0), **self.sessions}
-        return [sentence.format(plural(counts[name], noun)) for name, noun, sentence in _WARNINGS if counts[name]]
+        unread = [sentence.format(plural(counts[name], noun)) for name, noun, sentence in _WARNINGS if counts[name]]
+        return [*unread, *self.thin]
+
+    @property
+    def thin(self) -> list[str]:
+        """A sentence for each evaluator that scored too few of the rows that it applies to."""
+        return [
+            f"{row['evaluator']} scored only {row['coverage']:.0%} of the rows that it applies to."
+            for row in self.summary
+            if row["coverage"] is not None and row["coverage"] < MIN_COVERAGE
+        ]
 
     @cached_property
     def gaps(self) -> list[str]:

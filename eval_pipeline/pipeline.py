@@ -1,5 +1,7 @@
 """The stages, bound to one configuration. The command line, the Python API and the Dagster assets all run these."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date, timedelta
 from functools import cached_property
@@ -24,6 +26,8 @@ from eval_pipeline.stages.scores import Scorer, score_days
 from eval_pipeline.stages.sessions import build_sessions
 from eval_pipeline.stages.trace_index import TraceIndex
 from eval_pipeline.times import day_range, today
+
+log = logging.getLogger(__name__)
 
 # The source of files that are given to `score` and lie under no configured source.
 LOOSE_FILES = "files"
@@ -73,11 +77,18 @@ class Pipeline:
             with self.config.using("sources", name):
                 if not (path := self._source_path(name)).exists():
                     raise SettingError(f"{path} does not exist. Create it, or correct the source's `path`.", "path")
-                sources[name] = Files([path], self.lake.store.root)
+                sources[name] = Files([path], frozenset({self.lake.store.root}))
         return sources
 
     def fetch(self, days: Sequence[date], refetch: bool = False) -> Fetched:
-        return fetch(self.lake.store, self.sources(), days, refetch=refetch)
+        fetched = fetch(self.lake.store, self.sources(), days, configured=self.config.sources, refetch=refetch)
+        if earlier := [day for day, count in fetched.n_stored.items() if count and self.config.start <= day < days[0]]:
+            log.warning(
+                "Earlier days got new spans too. To evaluate them: eval-pipeline backfill --from %s --to %s",
+                min(earlier),
+                max(earlier),
+            )
+        return fetched
 
     def build_sessions(self, days: Sequence[date]) -> int:
         return build_sessions(self.lake.store, days, prices=self.config.prices, lookback_days=self.config.lookback_days)
@@ -91,7 +102,15 @@ class Pipeline:
     def score_files(self, paths: Sequence[Path], refetch: bool = False) -> Outcome:
         """Runs every stage for the sessions that these files have spans of, whatever their dates."""
         store, names = self.lake.store, self.evaluator_names  # a wrong evaluator is refused before anything is read
-        fetched = fetch(store, self._sources_of(paths), [], refetch=refetch, with_trace_ids=True, require_spans=True)
+        fetched = fetch(
+            store,
+            self._sources_of(paths),
+            [],
+            configured=self.config.sources,
+            refetch=refetch,
+            with_trace_ids=True,
+            require_spans=True,
+        )
         span_days = set().union(*(receipt.days for receipt in fetched.receipts))
         traces = place(TraceIndex(store), span_days, self.config.lookback_days).traces
         mine = among(traces["trace_id"], (each for receipt in fetched.receipts for each in receipt.trace_ids))
@@ -109,13 +128,16 @@ class Pipeline:
 
     def _sources_of(self, paths: Sequence[Path]) -> dict[str, Source]:
         """A file under a configured source keeps that source's name, so that `score` and `sweep` agree."""
-        by_source: dict[str, list[Path]] = {}
+        roots = {name: self._source_path(name) for name in sorted(self.config.sources)}
+        by_source: defaultdict[str, list[Path]] = defaultdict(list)
         for path in paths:
-            owners = (
-                name for name in sorted(self.config.sources) if path.resolve().is_relative_to(self._source_path(name))
-            )
-            by_source.setdefault(next(owners, LOOSE_FILES), []).append(path)
-        return {name: Files(files, self.lake.store.root) for name, files in by_source.items()}
+            real = path.expanduser().resolve()
+            by_source[next((name for name in roots if real.is_relative_to(roots[name])), LOOSE_FILES)].append(path)
+            for name, root in roots.items():
+                if root.is_relative_to(real) and root.exists():
+                    by_source[name].append(root)
+        skip = frozenset({self.lake.store.root, *roots.values()})
+        return {name: Files(files, skip) for name, files in by_source.items()}
 
 
 def backfill_days(config: Config, first: date, last: date) -> list[date]:

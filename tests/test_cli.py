@@ -38,6 +38,7 @@ def test_the_corpus_strands_file(project, corpus):
     )
     assert expected["first_user_text"] in asked
     assert expected["final_answer_text"] in answered
+    assert project.sql("select count(agent_version) from sessions") == [(0,)]  # the resource has Strands' own version
     assert tokens == [expected["input_tokens"], expected["output_tokens"]]
 
 
@@ -69,10 +70,11 @@ def test_a_folder_is_read_without_its_lake_its_hidden_files_and_its_notes(projec
 
 
 def test_a_file_of_a_configured_source_keeps_its_name(project):
-    project.configure().write("a.jsonl", turn())
-    for path in ("traces/a.jsonl", "."):
-        project.cli("score", path)
-        assert project.sql("select distinct source from spans") == [("app",)]
+    project.configure(sources={"prod": {"type": "files", "path": "traces"}}).write("a.jsonl", turn())
+    Path("loose.jsonl").write_bytes(lines(turn()))
+    for path, sources in (("traces/a.jsonl", [("prod",)]), (".", [("files",), ("prod",)])):
+        assert "duplicates" not in project.cli("score", path).err
+        assert project.sql("select source from sessions order by all") == sources
     assert project.run_days("2026-12-01")["parts_read"] == 0
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from eval_pipeline import Case, InputError, Score, Turn, evaluator, not_applicable
 from eval_pipeline.evaluators.catalogue import build_evaluators
 from eval_pipeline.prices import Price
-from support.spans import Trace, session_of, turn
+from support.spans import Trace, asks, returns, said, session_of, turn
 
 
 def run(entry, spans, case=None, prices=None):
@@ -74,7 +74,7 @@ def test_a_crash_fails_an_output_check_and_missing_content_does_not():
     entry = {"type": "contains", "value": "Hello"}
     later = {"at": "2026-12-01T12:05:00"}
     assert value(entry, turn() + turn(answer=None, error="crashed", **later)) == 0
-    assert value(entry, turn() + turn(**later)[1:]) == "not_applicable"
+    assert value(entry, turn() + turn(**later)[1:]) == "unknown"
     assert value(entry, turn(None, None)) == "not_applicable"
 
 
@@ -125,7 +125,7 @@ def test_an_incomplete_session_is_scored_only_where_it_is_settled():
     assert value({"type": "tool_called", "tool": "a"}, rootless) == 1
     assert value({"type": "tool_not_called", "tool": "a"}, rootless) == 0
     for entry in ({"type": "tool_called", "tool": "b"}, {"type": "tool_not_called", "tool": "b"}, "no_tool_errors"):
-        assert value(entry, rootless) == "not_applicable"
+        assert value(entry, rootless) == "unknown"
 
 
 def test_tool_errors():
@@ -250,3 +250,34 @@ def test_code_with_no_file_is_versioned_by_what_it_does():
 
     source = "def least(): return {}\ndef check(session): return len(session.output) > least()"
     assert made(source.format(1)) == made(source.format(1)) != made(source.format(2))
+
+
+@pytest.mark.parametrize(
+    ("finish", "expected"), [("tool_calls", "not_applicable"), (None, "not_applicable"), ("stop", 1)]
+)
+def test_tool_checks_do_not_score_a_trace_that_cannot_show_tools(finish, expected):
+    spans = [Trace().model(None, **{"gen_ai.response.finish_reasons": finish})]
+    for entry in ("no_tool_errors", "no_tool_loops", {"type": "tool_not_called", "tool": "a"}):
+        assert value(entry, spans) == expected
+
+
+def test_a_call_whose_outcome_is_not_recorded_is_not_a_success():
+    history = [said("user", "Go"), said("assistant", asks("1", "pay")), said("tool", returns("1", "Error: declined"))]
+    assert (
+        value("no_tool_errors", [Trace().model(None, inputs=history, output=said("assistant", "Sorry"))]) == "unknown"
+    )
+
+
+def test_a_crash_is_not_quick_and_a_part_of_the_cost_can_be_too_much():
+    assert value({"type": "latency", "max_ms": 1e6}, turn(answer=None, error="crashed")) == 0
+    trace = Trace()
+    root = trace.agent()
+    trace.model(root, **{"gen_ai.usage.cost": 5.0})
+    trace.model(root, 3, 4)
+    assert [value({"type": "cost", "max_usd": limit}, trace.spans) for limit in (1, 9)] == [0, "unknown"]
+
+
+def test_one_evaluator_cannot_change_what_another_sees():
+    session = session_of(turn() + turn(answer="Bye", at="2026-12-01T12:05:00"))
+    evaluator(lambda session: bool(session.turns.pop()))()(session)
+    assert session.output == "Bye"

@@ -38,7 +38,7 @@ def test_a_backfill_is_one_recorded_run_with_metadata_and_checks(project):
     assert {check.check_name: check.passed for check in checks} == {"no_rejects": False, "coverage": True}
 
 
-def test_a_sweep_takes_in_late_spans_within_the_lookback(project):
+def test_a_sweep_takes_in_late_spans_within_the_lookback(project, caplog):
     project.configure(lookback_days=2).write(
         "1.jsonl", turn(session="old", at="2026-11-20T09:00:00") + turn(session="s")
     )
@@ -46,6 +46,7 @@ def test_a_sweep_takes_in_late_spans_within_the_lookback(project):
     late = turn(session="old", at="2026-11-20T10:00:00") + turn(session="s", at="2026-12-01T13:00:00")
     project.write("3.jsonl", late + turn(session="new", at="2026-12-03T09:00:00"))
     assert eval_pipeline.sweep("2026-12-03").day.dt.day.unique().tolist() == [1, 3]
+    assert "backfill --from 2026-11-20 --to 2026-11-20" in caplog.text
     assert project.sql("select session_id, n_turns from sessions order by all") == [("new", 1), ("old", 1), ("s", 2)]
     result = project.cli("backfill", "--from", "2026-11-20", "--to", "2026-11-20", "--refetch")
     assert "Read 10 spans from 2 files" in result.err

@@ -83,7 +83,8 @@ def test_an_unreadable_reply_is_an_error_after_a_bounded_retry(project, judge_se
 
 def test_a_judge_may_abstain(project, judge_server, judged):
     judge_server.script = lambda prompt: verdict("unknown")
-    assert judged(turn()).json()[0]["coverage"] == 0
+    result = judged(turn())
+    assert (result.json()[0]["coverage"], "honest scored only 0%" in result.err) == (0, True)
     assert project.sql(SCORES) == [("unknown", None, None, "unknown")]
 
 
@@ -178,9 +179,12 @@ def test_sampling_is_stable_and_spares_code_evaluators(project, judge_server, ju
 
 def test_scoring_one_file_does_not_judge_the_rest_of_its_day(project, judge_server):
     project.configure().write("a.jsonl", sessions(5))
-    project.run_days("2026-12-01")
-    path = project.configure(judge=judge_server.settings(), evaluators=[HONEST]).write("b.jsonl", turn())
+    project.run_days("2026-12-02")
+    path = project.configure(judge=judge_server.settings(), evaluators=[HONEST, "no_tool_loops"]).write(
+        "b.jsonl", turn()
+    )
     assert project.cli("score", path, "--format", "json").json()[0]["n"] == len(judge_server.requests) == 1
+    assert project.sql("select evaluator, n from daily_scores order by all") == [("honest", 1), ("no_tool_loops", 6)]
     project.run_days("2026-12-01")
     assert len(judge_server.requests) == 6
 
@@ -191,8 +195,11 @@ def test_without_content_or_a_known_dialect_there_is_nothing_to_judge(project, j
     health_check.span("GET /health")
     result = judged(turn(None, None) + unknown.spans + health_check.spans + turn()[1:])
     assert (result.code, judge_server.requests) == (0, [])
-    assert project.sql("select status, count(*) from scores group by all") == [("not_applicable", 3)]
-    assert "unknown dialect, or with no agent in it, and not scored: 2 traces or sessions" in result.err
+    assert project.sql("select status, count(*) from scores group by all order by all") == [
+        ("not_applicable", 2),
+        ("unknown", 1),
+    ]
+    assert "unknown dialect, or with no agent in it, and not scored: 2 traces" in result.err
     assert "content capture switched off?): 1 session" in result.err
     assert project.sql("select n_sessions, n_unknown, n_without_content from days") == [(3, 2, 1)]
 

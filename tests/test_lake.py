@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 from datetime import date, timedelta
@@ -103,8 +104,10 @@ def test_the_same_copy_of_a_span_is_kept_in_any_order(project, monkeypatch, orde
 @pytest.mark.parametrize("names", [["zebra", "aardvark"], ["aardvark", "zebra"]])
 def test_a_span_from_two_sources_is_stored_once(project, names):
     project.write("a.jsonl", turn())
-    for name in names:
-        project.configure(sources={name: {"type": "files", "path": "traces"}}).run_days("2026-12-01")
+    for count in (1, 2):
+        project.configure(sources={name: {"type": "files", "path": "traces"} for name in names[:count]}).run_days(
+            "2026-12-01"
+        )
     assert project.sql("select source, count(*) from spans group by all") == [("aardvark", 2)]
     assert project.sql("select distinct source from scores") == [("aardvark",)]
 
@@ -232,3 +235,32 @@ def test_a_crash_before_any_write_is_repaired_by_the_next_run(tmp_path, monkeypa
     assert n_writes > 20
     for crash_at in range(1, n_writes + 1):
         assert run(crash_at)[0] == clean, crash_at
+
+
+def test_an_edited_file_replaces_its_spans(project):
+    content = lines(turn(answer="No refund for you today"))
+    project.configure(evaluators=[{"type": "contains", "value": "refund"}]).write("a.jsonl", content)
+    project.run_days("2026-12-01")
+    project.write("a.jsonl", content.replace(b"No refund for you today", b"Sorry"))
+    assert project.run_days("2026-12-01")["spans_stored"] == 1
+    assert project.sql("select output, score from sessions join scores using (session_id)") == [("Sorry", 0)]
+
+
+def test_a_renamed_source_takes_over_its_rows(project):
+    project.write("a.jsonl", lines(turn()) + b"oops")
+    for name in ("prod", "production"):
+        project.configure(sources={name: {"type": "files", "path": "traces"}}).run_days("2026-12-01")
+    assert (
+        project.sql("select source from rejects union all select distinct source from daily_scores")
+        == [("production",)] * 2
+    )
+
+
+def test_deleted_spans_are_fetched_again(project):
+    project.configure().write("a.jsonl", turn())
+    project.run_days("2026-12-01")
+    before = project.tables()
+    for folder in ("spans", "_state", "sessions"):
+        shutil.rmtree(project.folder / "lake" / folder)
+        project.run_days("2026-12-01")
+        assert project.tables() == before

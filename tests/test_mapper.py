@@ -202,3 +202,49 @@ def test_a_very_deep_trace_needs_no_recursion():
         parent = trace.span("step", parent, start=9 - depth / 1000)
     trace.tool(parent, "deep")
     assert [call.agent for call in session_of(trace.spans).tool_calls] == ["helper"]
+
+
+@pytest.mark.parametrize(
+    "text", ['{"title":"T","content":"body"}', '[{"type":"suv"}]', "[]", '{"role":"admin"}', '[{"a":1}]']
+)
+def test_json_that_someone_said_is_kept_as_it_is(text):
+    trace = Trace()
+    trace.model(None)["events"] = [
+        {"name": "gen_ai.user.message", "attributes": pairs({"content": text})},
+        {"name": "exception", "attributes": None},
+        {"name": "gen_ai.choice", "attributes": {"message": text}},
+    ]
+    session = session_of(trace.spans)
+    assert (session.input, session.output) == (text, text)
+
+
+def test_events_that_cannot_be_read_leave_the_turn_incomplete():
+    trace = Trace()
+    trace.agent(None, None)["events"] = [{"name": 7}]
+    assert not session_of(trace.spans).complete
+
+
+def test_half_an_emoji_costs_only_itself():
+    trace = Trace()
+    trace.agent("cut \ud83d", "whole \U0001f600 \\ud83d", note="\udc00")
+    session = session_of(trace.spans)
+    assert (session.input, session.output, session.metadata["note"]) == (
+        "cut \ufffd",
+        "whole \U0001f600 \\ud83d",
+        "\ufffd",
+    )
+
+
+@pytest.mark.parametrize("total", [None, 300])
+def test_a_part_of_the_tokens_is_not_the_total(total):
+    trace = Trace()
+    root = trace.agent(**{"gen_ai.usage.input_tokens": total})
+    trace.model(root)
+    trace.model(root, 3, 4, tokens=(None, None))
+    assert session_of(trace.spans + turn(at="2026-12-01T12:05:00")).input_tokens == (total and total + 100)
+
+
+def test_an_unknown_trace_in_a_known_session_is_counted():
+    other = Trace("2026-12-01T12:05:00")
+    other.span("acme.run")
+    assert session_of(turn() + other.spans).unknown_traces == 1

@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 from strands import tool
-from strands.multiagent import GraphBuilder
+from strands.hooks import BeforeToolCallEvent
+from strands.multiagent import GraphBuilder, Swarm
 
 from eval_pipeline.demo.scripted_model import Use
 from eval_pipeline.evaluators.transcript import render
@@ -142,6 +143,8 @@ def test_a_graph_is_one_turn(exporter):
     (turn,) = mapped(exporter.get_finished_spans()).turns
     assert (turn.input, turn.output) == ("Write a line", "The final text.")
     assert [run.name for run in turn.sub_agents] == ["writer", "editor"]
+    (rootless,) = mapped(exporter.get_finished_spans()[:-1]).turns
+    assert (rootless.input, rootless.output, rootless.complete) == ("Write a line", None, False)
 
 
 def test_a_crash_is_an_error_and_no_answer(exporter):
@@ -178,10 +181,23 @@ def test_an_unknown_scope_name_is_mapped_by_attributes(exporter):
     assert map_session("s", read(renamed), {}) == mapped(spans)
 
 
-def test_tool_calls_are_found_in_messages_when_their_spans_were_dropped(exporter):
-    scripted_agent([Use("sqrt", {"x": 9})], "It is 3.", tools=[sqrt])("Root of 9?")
-    (call,) = mapped([span for span in exporter.get_finished_spans() if "execute_tool" not in span.name]).tool_calls
-    assert (call.name, call.arguments, call.result) == ("sqrt", {"x": 9}, "3.0")
+@pytest.mark.parametrize("beside", [[], [Use("report", {})]])
+def test_a_call_that_a_hook_blocked_was_not_run(exporter, beside):
+    def block(event: BeforeToolCallEvent):
+        event.cancel_tool = event.tool_use["name"] == "sqrt"
+
+    agent = scripted_agent([Use("sqrt", {"x": 9}), *beside], "Not allowed.", tools=[sqrt, report])
+    agent.hooks.add_callback(BeforeToolCallEvent, block)
+    agent("Root of 9?")
+    assert [call.name for call in mapped(exporter.get_finished_spans()).tool_calls] == [use.tool for use in beside]
+
+
+def test_a_swarm_whose_agent_crashed_has_failed(exporter):
+    Swarm([scripted_agent(RuntimeError("model down"), name="only")])("Go")
+    spans = exporter.get_finished_spans()
+    (turn,) = mapped(spans).turns
+    assert (turn.input, turn.output, turn.error) == ("Go", None, "model down")
+    assert not mapped(spans[:-1]).complete
 
 
 @pytest.mark.parametrize("mode", MODES.values())

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 Z = 1.959963984540054  # the normal quantile for 95%
 # An evaluator with a greater share of errors than this has not been run in full.
 MAX_ERROR_SHARE = 0.05
+MIN_COVERAGE = 0.95
 
 
 def summarise(rows: str, groups: Sequence[str]) -> str:

@@ -17,7 +17,7 @@ from eval_pipeline.evaluators.score import Question, Score, as_score, error, not
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.settings import SettingError, Settings, Text, validate
 from eval_pipeline.suites.case import Case
-from eval_pipeline.traces.session import Session, ToolCall, Turn
+from eval_pipeline.traces.session import Session, ToolCall, Turn, decode_session, encode_session
 
 Level = Literal["session", "turn", "tool_call"]
 Layer = Literal["tool_use", "reasoning", "output", "domain"]
@@ -50,6 +50,7 @@ class Evaluator:
     pass_at: float = 0.5
     turns: Literal["all", "last"] = "all"
     scale: Mapping[str, float] | None = None  # only judges have one
+    built_in: bool = False
 
     def __call__(self, session: Session, case: Case | None = None) -> list[Score]:
         """The scores of a code evaluator for one session: one, or one for each turn or tool call."""
@@ -59,6 +60,8 @@ class Evaluator:
 
     def answers(self, session: Session, case: Case | None) -> Iterator[tuple[int | None, int | None, Score | Question]]:
         """The turn, seq and answer for each subject. There is always at least one."""
+        if not self.built_in:  # a user's code may change what it is given, which no other evaluator must see
+            session = decode_session(encode_session(session))
         turns = session.turns[-1:] if self.turns == "last" else session.turns
         if not turns:
             yield None, None, not_applicable("No span of this session is in a known dialect.")
@@ -153,6 +156,7 @@ class EvaluatorType:
             pass_at=options.pass_at,
             turns=options.turns,
             scale=getattr(check, "scale", None),
+            built_in=self.function.__module__.startswith(f"{__package__}."),
         )
 
     def _validated(self, given: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import msgspec
 from pydantic import BeforeValidator, Field
 
 from eval_pipeline.evaluators.base import Check, Evaluator, Level, evaluator
-from eval_pipeline.evaluators.score import Question, Score, not_applicable
+from eval_pipeline.evaluators.score import Question, Score, not_applicable, unknown
 from eval_pipeline.evaluators.transcript import render
 from eval_pipeline.settings import SettingError
 from eval_pipeline.traces.session import Session, ToolCall, Turn
@@ -49,8 +49,10 @@ class _Ask:
     scale: Mapping[str, float]
 
     def __call__(self, subject: Session | Turn | ToolCall, session: Session) -> Question | Score:
-        if missing := _missing_evidence(subject):
-            return not_applicable(missing)
+        if not isinstance(subject, ToolCall) and not subject.complete:
+            return unknown(f"The {'turn' if isinstance(subject, Turn) else 'session'} is incomplete.")
+        if not _has_content(subject):
+            return not_applicable("The trace does not hold the content. Content capture may be switched off.")
         if isinstance(subject, Session):
             transcript, scope = render(session), "the whole conversation"
         elif isinstance(subject, Turn):
@@ -64,16 +66,12 @@ class _Ask:
         )
 
 
-def _missing_evidence(subject: Session | Turn | ToolCall) -> str | None:
+def _has_content(subject: Session | Turn | ToolCall) -> bool:
     if isinstance(subject, ToolCall):
-        recorded = subject.arguments is not None
-    elif not subject.complete:
-        return f"The {'turn' if isinstance(subject, Turn) else 'session'} is incomplete."
-    elif isinstance(subject, Turn):
-        recorded = subject.input is not None and (subject.output is not None or bool(subject.error))
-    else:
-        recorded = any(_missing_evidence(turn) is None for turn in subject.turns)
-    return None if recorded else "The trace does not hold the content. Content capture may be switched off."
+        return subject.arguments is not None
+    if isinstance(subject, Turn):
+        return subject.input is not None and (subject.output is not None or bool(subject.error))
+    return any(map(_has_content, subject.turns))
 
 
 def _judge(

@@ -28,7 +28,6 @@ class Judging:
     def __init__(self, settings: JudgeSettings, prices: Mapping[str, Price], verdicts: Verdicts) -> None:
         self.settings = settings
         self.verdicts = verdicts
-        self.n_calls = 0
         self.setup_error: ModelSetupError | None = None
         self._client = Client(settings)
         self._price = prices.get(settings.model) or prices.get(settings.model.partition(":")[2])
@@ -97,7 +96,6 @@ class Judging:
                 if isinstance(failure, ModelSetupError):
                     self.setup_error = failure
                 return Judgment(error(str(failure)), whole_sum(costs))
-            self.n_calls += 1
             costs.append(self._cost(reply))
             label, reason = None, None
             try:

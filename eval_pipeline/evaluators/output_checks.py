@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from eval_pipeline.evaluators.base import Check, evaluator
-from eval_pipeline.evaluators.score import Score, not_applicable
+from eval_pipeline.evaluators.score import Score, not_applicable, unknown
 from eval_pipeline.settings import SettingError, Text
 from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
@@ -24,7 +24,7 @@ def _on_output(session: Session, check: Callable[[str], Score]) -> Score:
         return check(last.output)
     if last.error:
         return Score(False, f"The agent gave no answer: {last.error}")
-    return not_applicable("The trace holds no answer." if last.complete else "The last turn is incomplete.")
+    return not_applicable("The trace holds no answer.") if last.complete else unknown("The last turn is incomplete.")
 
 
 def _folded(text: str, case_sensitive: bool) -> str:

@@ -32,6 +32,11 @@ def not_applicable(reason: str) -> Score:
     return Score(status="not_applicable", reason=reason)
 
 
+def unknown(reason: str) -> Score:
+    """There was something to grade, but too little evidence. Unlike `not_applicable`, it lowers coverage."""
+    return Score(status="unknown", reason=reason)
+
+
 def error(reason: str) -> Score:
     return Score(status="error", reason=_text(reason))
 

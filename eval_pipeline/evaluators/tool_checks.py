@@ -1,6 +1,7 @@
 """Code checks on the tools that were called, sub-agents' calls included.
 
-An incomplete session may be missing calls. It is scored only where the calls that are there settle the matter.
+An incomplete session may be missing calls. It is scored only where the calls that are there settle the matter,
+and is otherwise `unknown`: leaving it out unseen would bias the mean.
 """
 
 from collections import Counter
@@ -11,16 +12,21 @@ from pydantic import PositiveInt
 
 from eval_pipeline.evaluators.base import evaluator
 from eval_pipeline.evaluators.output_checks import Filled
-from eval_pipeline.evaluators.score import Score, not_applicable
+from eval_pipeline.evaluators.score import Score, not_applicable, unknown
 from eval_pipeline.settings import Text
 from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
 
-INCOMPLETE = not_applicable("The session is incomplete.")
-
 
 def if_complete(session: Session, score: Score) -> Score:
-    return score if session.complete else INCOMPLETE
+    return score if session.complete else unknown("The session is incomplete.")
+
+
+def _if_all_calls_show(session: Session, score: Score) -> Score:
+    if all(turn.tool_calls_known for turn in session.turns):
+        return if_complete(session, score)
+    blind = unknown if session.tool_calls else not_applicable
+    return blind("The trace would not show tool calls: it has neither tool spans nor message content.")
 
 
 def _called(session: Session, tool: str) -> bool:
@@ -32,7 +38,7 @@ def tool_called(session: Session, tool: Filled) -> Score:
     """`tool` was called at least once."""
     if _called(session, tool):
         return Score(True, f"{tool} was called.")
-    return if_complete(session, Score(False, f"{tool} was not called."))
+    return _if_all_calls_show(session, Score(False, f"{tool} was not called."))
 
 
 @evaluator(layer="tool_use", version=1)
@@ -40,7 +46,7 @@ def tool_not_called(session: Session, tool: Filled) -> Score:
     """`tool` was never called."""
     if _called(session, tool):
         return Score(False, f"{tool} was called.")
-    return if_complete(session, Score(True, f"{tool} was not called."))
+    return _if_all_calls_show(session, Score(True, f"{tool} was not called."))
 
 
 @evaluator(layer="tool_use", pass_at=1.0, version=1)
@@ -68,7 +74,7 @@ def trajectory(
     called = ", ".join(actual[:50]) + (", ..." if len(actual) > 50 else "")
     reason = f"{matched} of {possible} match. Expected [{', '.join(expected)}]; called [{called}]."
     score = Score(matched / possible if possible else 1.0, reason)
-    return score if matched == possible and mode != "exact" else if_complete(session, score)
+    return score if matched == possible and mode != "exact" else _if_all_calls_show(session, score)
 
 
 @evaluator(layer="tool_use", version=1)
@@ -77,7 +83,9 @@ def no_tool_errors(session: Session) -> Score:
     if failed := [call for turn in session.turns for call in turn.tool_calls if call.error is not None]:
         others = f" (and {len(failed) - 1} more)" if len(failed) > 1 else ""
         return Score(False, f"{failed[0].name} failed: {str(failed[0].error)[:300]}{others}")
-    return if_complete(session, Score(True, "No tool call failed."))
+    if not all(call.outcome_known for turn in session.turns for call in turn.tool_calls):
+        return unknown("A call is known only from messages, which do not say whether it failed.")
+    return _if_all_calls_show(session, Score(True, "No tool call failed."))
 
 
 @evaluator(layer="tool_use", version=1)
@@ -96,4 +104,4 @@ def no_tool_loops(session: Session, limit: PositiveInt = 2) -> Score:
                 undecided = undecided or count > limit
     if undecided:
         return not_applicable("A tool was called repeatedly, but the trace does not hold the arguments.")
-    return if_complete(session, Score(True, "No call was repeated in a loop."))
+    return _if_all_calls_show(session, Score(True, "No call was repeated in a loop."))

@@ -37,7 +37,7 @@ class Lake:
 
     def session(self, session_id: str) -> "Session":
         """One session, as evaluators see it."""
-        from eval_pipeline.lake.transcripts import decode_session
+        from eval_pipeline.traces.session import decode_session
 
         for row in self.rows("select session from transcripts where session_id = ?", [session_id]):
             if row["session"] is not None:

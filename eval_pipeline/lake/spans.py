@@ -1,7 +1,7 @@
 """The `spans` table: spans to rows and back, and merging by (trace_id, span_id)."""
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from datetime import date
 from itertools import accumulate
 from typing import Any
@@ -56,19 +56,20 @@ def to_spans(rows: pa.Table) -> list[Span]:
     return list(map(Span, *(column.to_pylist() for column in columns)))
 
 
-def merge(store: Store, day: date, drafts: Sequence[Draft]) -> int:
+def merge(store: Store, day: date, drafts: Sequence[Draft], configured: Container[str], reread: bool) -> int:
     """Adds a day's spans to those stored, and returns how many were new or better than the stored copy.
 
-    Of the copies of one span, one is kept, whatever order they came in: an ended one before an open one, then the
-    source first in the alphabet, then the larger. It takes the place of the stored copy in the same file, so that a
-    reader never sees both, or neither.
+    Of the copies of one span, one is kept, whatever order they came in: an ended one before an open one, then that
+    of a `configured` source, then the source first in the alphabet, then the larger. On a `reread`, what a source says
+    now comes before what it said earlier. The copy kept takes the place of the stored one in the same file, so that
+    a reader never sees both, or neither.
     """
     with store.lock([f"spans-{day}"]):
         files = store.files(SPANS.folder(day))
         old = [Snapshot.of(store, SPANS, file.path) for file in files]
         parts = [*old, *(draft.snapshot() for draft in drafts)]
         grows = bool(files) and files[-1].size < _SMALL_FILE_BYTES
-        origin, target = _destinations(parts, len(old), tail=len(old) - grows)
+        origin, target = _destinations(parts, len(old), len(old) - grows, configured, reread)
         incoming = (origin >= len(old)) & (target >= 0)
 
         if len(drafts) == 1 and not grows and (target[origin == len(old)] == len(old)).all():
@@ -84,7 +85,9 @@ def _new_path(day: date, number: int) -> str:
     return f"{SPANS.folder(day)}/part-{number:05}-{uuid.uuid4().hex[:8]}.parquet"
 
 
-def _destinations(parts: list[Snapshot], n_old: int, tail: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _destinations(
+    parts: list[Snapshot], n_old: int, tail: int, configured: Container[str], reread: bool
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """For each row of the parts: the part that it is in, and the file that it belongs in, or -1 to drop it."""
     origin = np.repeat(np.arange(len(parts)), [part.n_rows for part in parts])
     target = np.where(origin < n_old, origin, tail)
@@ -96,12 +99,13 @@ def _destinations(parts: list[Snapshot], n_old: int, tail: int) -> tuple[NDArray
     ordered = np.sort(mixed)
     copies = np.flatnonzero(np.isin(mixed, ordered[1:][ordered[1:] == ordered[:-1]]))
     if len(copies):
-        names = pa.array(
-            sorted({name for part in parts for name in part.read(["source"])["source"].unique().to_pylist()})
-        )
+        found = {name for part in parts for name in part.read(["source"])["source"].unique().to_pylist()}
+        names = pa.array(sorted(found, key=lambda name: (name not in configured, name)))
+        digests = _column(parts, "digest", lambda values: values)[copies]
         ranks = [  # the last one counts most
-            _column(parts, "digest", lambda digests: digests)[copies],
+            digests,
             _column(parts, "size", pc.negate)[copies],
+            reread & ~np.isin(digests, digests[origin[copies] >= n_old]),
             _column(parts, "source", lambda sources: pc.index_in(sources, names))[copies],
             _column(parts, "end_ns", pc.is_null)[copies],
         ]

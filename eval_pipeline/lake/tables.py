@@ -133,7 +133,14 @@ MODEL_CALLS = Table(
 )
 TRANSCRIPTS = Table(
     "transcripts",
-    {"session_id": TEXT, "session": TEXT, "content": TEXT, "inputs_digest": INT, "session_digest": INT},
+    {
+        "session_id": TEXT,
+        "session": TEXT,
+        "has_content": BOOL,
+        "unknown_traces": INT,
+        "inputs_digest": INT,
+        "session_digest": INT,
+    },
 )
 SCORES = Table(
     "scores",

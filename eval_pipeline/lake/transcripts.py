@@ -3,22 +3,13 @@
 from collections.abc import Container, Iterator
 from datetime import date
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.lake.parquet import Snapshot
 from eval_pipeline.lake.store import Store
 from eval_pipeline.lake.tables import TRANSCRIPTS
-from eval_pipeline.traces.session import Session
-
-decode_session = msgspec.json.Decoder(Session).decode
-encode_session = msgspec.json.Encoder().encode
-
-# The values of the `content` column.
-TEXT = "text"  # the trace has what was said
-NO_TEXT = "no_text"  # a known dialect, with content capture off
-UNKNOWN = "unknown"  # no span in a known dialect
+from eval_pipeline.traces.session import Session, decode_session
 
 
 class Transcripts:

@@ -25,7 +25,7 @@ class Files:
     """Files, and folders with all that is below them. A file's name says nothing of its days, so all are read."""
 
     paths: Sequence[Path]
-    lake: Path  # never read as traces, even when it lies inside one of the folders
+    skip: frozenset[Path]  # not read, even where they lie inside one of the folders: the lake, and other sources
 
     def parts(self, days: Sequence[date]) -> list[Part]:
         found: dict[Path, bool] = {}  # for each file, whether it has to be a trace file
@@ -51,7 +51,7 @@ class Files:
         def refuse(error: OSError) -> None:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
 
-        seen = {self.lake}
+        seen = set(self.skip)
         for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
             real = Path(parent).resolve()
             if real in seen and real != folder:
@@ -59,7 +59,8 @@ class Files:
                 continue
             seen.add(real)
             folders[:] = [name for name in folders if not name.startswith((".", "__"))]
-            yield from (real / name for name in names if not name.startswith(".") and (real / name).is_file())
+            files = (real / name for name in names if not name.startswith("."))
+            yield from (file for file in files if file.is_file() and file not in self.skip)
 
 
 def _part(path: Path, required: bool) -> Part:

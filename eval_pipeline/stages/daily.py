@@ -1,14 +1,13 @@
 """Scores to the `daily_scores` and `days` tables."""
 
-from collections import Counter
 from collections.abc import Sequence
 from datetime import date
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from eval_pipeline.analysis.summary import summarise
 from eval_pipeline.fingerprint import fingerprint
-from eval_pipeline.lake import transcripts
 from eval_pipeline.lake.parquet import Snapshot, from_rows, replace, schema
 from eval_pipeline.lake.query import connect
 from eval_pipeline.lake.store import Store
@@ -40,6 +39,8 @@ def summarise_days(store: Store, days: Sequence[date]) -> None:
 
 
 def _counts(store: Store, day: date, n_scores: int) -> pa.Table:
-    content = Counter(Snapshot.of(store, TRANSCRIPTS, TRANSCRIPTS.path(day)).read(["content"])["content"].to_pylist())
-    n_sessions = Snapshot.of(store, SESSIONS, SESSIONS.path(day)).n_rows
-    return from_rows(DAYS, [(n_sessions, n_scores, content[transcripts.UNKNOWN], content[transcripts.NO_TEXT])])
+    rows = Snapshot.of(store, TRANSCRIPTS, TRANSCRIPTS.path(day)).read(["unknown_traces", "has_content"])
+    unknown, blank = (
+        pc.sum(each, min_count=0).as_py() for each in (rows["unknown_traces"], pc.invert(rows["has_content"]))
+    )
+    return from_rows(DAYS, [(Snapshot.of(store, SESSIONS, SESSIONS.path(day)).n_rows, n_scores, unknown, blank)])

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from operator import attrgetter
@@ -15,7 +15,7 @@ from eval_pipeline.errors import InputError
 from eval_pipeline.lake.parquet import Snapshot, among, from_rows, replace
 from eval_pipeline.lake.spans import merge
 from eval_pipeline.lake.store import Store
-from eval_pipeline.lake.tables import DATE, INT, REJECTS, TEXT, Table
+from eval_pipeline.lake.tables import DATE, INT, REJECTS, SPANS, TEXT, Table, day_of
 from eval_pipeline.progress import progress
 from eval_pipeline.sources import Part, Source
 from eval_pipeline.stages.garbage import rare_collections
@@ -48,7 +48,7 @@ class Fetched:
     """What the sources hold, whether it was read now or before."""
 
     receipts: list[Receipt] = field(default_factory=list)
-    n_spans_stored: int = 0  # the others were copies of stored spans
+    n_stored: dict[date, int] = field(default_factory=dict)  # the other spans read were copies of stored ones
 
     def counts(self, days: Iterable[date]) -> dict[str, int]:
         """The rejects are those of the parts that were just read, or that hold spans of these days."""
@@ -58,7 +58,7 @@ class Fetched:
             "parts": len(self.receipts),
             "parts_read": sum(receipt.fresh for receipt in self.receipts),
             "spans_read": sum(receipt.n_spans for receipt in self.receipts if receipt.fresh),
-            "spans_stored": self.n_spans_stored,
+            "spans_stored": sum(self.n_stored.values()),
             "rejects": sum(receipt.n_rejects for receipt in relevant),
         }
 
@@ -69,6 +69,7 @@ def fetch(
     sources: Mapping[str, Source],
     days: Sequence[date],
     *,
+    configured: Container[str],
     refetch: bool = False,
     with_trace_ids: bool = False,
     require_spans: bool = False,
@@ -76,14 +77,18 @@ def fetch(
     """Reads the parts that are new or changed. The lake is not touched until every one of them has been read."""
     fetched = Fetched()
     unread: list[tuple[str, Part]] = []
+    stored_days = {day_of(file.path) for file in store.files(SPANS.name)}  # a user may have deleted some
+    reread = refetch
     for name, source in sources.items():
         parts = list(source.parts(days))
-        known = {} if refetch else _receipts(store, name, parts, with_trace_ids)
+        known = _receipts(store, name, parts, with_trace_ids)
         for part in parts:
-            if part.name in known and known[part.name].version == part.version:
-                fetched.receipts.append(known[part.name])
+            receipt = known.get(part.name)
+            if receipt and not refetch and receipt.version == part.version and receipt.days <= stored_days:
+                fetched.receipts.append(receipt)
             else:
                 unread.append((name, part))
+                reread = reread or receipt is not None
 
     receipts: defaultdict[str, list[Receipt]] = defaultdict(list)
     rejects: defaultdict[str, list[tuple[str, str, str]]] = defaultdict(list)
@@ -96,7 +101,7 @@ def fetch(
             raise InputError(_why_nothing([reject for each in rejects.values() for reject in each]))
         with progress("Storing spans", len(staging.drafts)) as advance:
             for day, drafts in sorted(staging.drafts.items()):
-                fetched.n_spans_stored += merge(store, day, drafts)
+                fetched.n_stored[day] = merge(store, day, drafts, configured, reread)
                 advance(1)
 
     for name, read in receipts.items():
@@ -151,8 +156,12 @@ def _receipts(store: Store, source: str, parts: list[Part], with_trace_ids: bool
 
 def _replace_rejects(store: Store, source: str, read: list[Receipt], rejects: list[tuple[str, str, str]]) -> None:
     """A part's rejects are those of its latest reading, so a line that was cut off and is now whole leaves none."""
-    with store.lock([f"rejects-{source}"]):
-        old = Snapshot.of(store, REJECTS, REJECTS.path(source)).read()
-        kept = old.filter(pc.invert(among(old["part"], (receipt.part for receipt in read))))
-        if rejects or len(kept) < len(old):
-            replace(store, REJECTS, REJECTS.path(source), [kept, from_rows(REJECTS, rejects)])
+    with store.lock(["rejects"]):
+        mine = REJECTS.path(source)
+        # Other sources' files first: a part that was read under another name must not be listed twice.
+        for path in [*(file.path for file in store.files(REJECTS.name) if file.path != mine), mine]:
+            old = Snapshot.of(store, REJECTS, path).read()
+            kept = old.filter(pc.invert(among(old["part"], (receipt.part for receipt in read))))
+            new = rejects if path == mine else []
+            if new or len(kept) < len(old):
+                replace(store, REJECTS, path, [kept, from_rows(REJECTS, new)])

@@ -56,7 +56,8 @@ class Scorer:
 def score_days(store: Store, days: Sequence[date], scorer: Scorer, only: Collection[str] | None = None) -> int:
     """Scores these days, and any other whose sessions have changed. Returns the number of rows written anew.
 
-    With `only`, other sessions keep the scores that they have, and are scored only if they have none.
+    With `only`, judges are paid for those sessions alone, and the others keep the verdicts that they have. Code
+    evaluators always see whole days, so that a day's mean is never that of a part.
     """
     written = 0
     chosen = sorted({*days, *pending.days(store, SCORES)})
@@ -66,7 +67,7 @@ def score_days(store: Store, days: Sequence[date], scorer: Scorer, only: Collect
                 pending.mark(store, DAILY_SCORES, day)
             # This lock is held for as long as judging takes, so it is not the one that mapping needs.
             with store.lock([f"scores-{day}"]):
-                while (count := _score_day(store, day, scorer, only, advance)) is None:
+                while (count := _score_day(store, day, scorer, only if day in days else None, advance)) is None:
                     pass
             written += count
             if scorer.judging and scorer.judging.setup_error:
@@ -89,11 +90,12 @@ def _score_day(
 
     ids = set(transcripts.ids())
     have = old.read(["session_id", "evaluator", "evaluator_version", "status"])
-    left_alone = set() if only is None else set(have["session_id"].unique().to_pylist()).difference(only)
+    others = set() if only is None or scorer.judging is None else ids.difference(only)
     keep = pc.invert(among(have["evaluator"], versions))
     todo: dict[str, set[str]] = {}
     for evaluator in scorer.evaluators:
         mine = pc.equal(have["evaluator"], evaluator.name)
+        left_alone = others if evaluator.scale else set()
         wanted = scorer.covers(evaluator, ids) - left_alone
         done = _done(have.filter(mine), versions[evaluator.name]) & wanted
         keep = pc.or_(keep, pc.and_(mine, among(have["session_id"], done | left_alone)))
@@ -114,7 +116,7 @@ def _score_day(
             now = Transcripts(store, day).snapshot, Snapshot.of(store, SCORES, SCORES.path(day))
             if (now[0].stamp, now[1].n_rows) != (transcripts.snapshot.stamp, old.n_rows):
                 return None
-            draft.publish(store, SCORES.path(day), "" if writer.unfinished or left_alone else stamp)
+            draft.publish(store, SCORES.path(day), "" if writer.unfinished or others else stamp)
             pending.clear(store, SCORES, day)
     return writer.n_rows
 

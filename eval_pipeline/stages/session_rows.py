@@ -5,9 +5,8 @@ from typing import Any
 from msgspec.json import encode
 from xxhash import xxh3_64_intdigest
 
-from eval_pipeline.lake import transcripts
 from eval_pipeline.lake.tables import MODEL_CALLS, SESSIONS, TOOL_CALLS, TRANSCRIPTS, TURNS, Table
-from eval_pipeline.traces.session import Session
+from eval_pipeline.traces.session import Session, encode_session
 
 # In the order of publication. Scoring reads only the last, so it never gets ahead of the others.
 SESSION_TABLES = (SESSIONS, TURNS, TOOL_CALLS, MODEL_CALLS, TRANSCRIPTS)
@@ -22,14 +21,15 @@ def add_rows(rows: Rows, session: Session, named: bool, inputs_digest: int) -> i
     """
     source, session_id, turns = session.source, session.session_id, session.turns
     if not turns and not named:
-        rows[TRANSCRIPTS].append((session_id, None, transcripts.UNKNOWN, inputs_digest, None))
+        rows[TRANSCRIPTS].append((session_id, None, None, session.unknown_traces, inputs_digest, None))
         return None
 
     has_text = any(turn.input is not None or turn.output is not None or not turn.complete for turn in turns)
-    content = transcripts.TEXT if has_text else transcripts.NO_TEXT if turns else transcripts.UNKNOWN
-    encoded = transcripts.encode_session(session)
+    encoded = encode_session(session)
     digest = xxh3_64_intdigest(encoded) >> 1
-    rows[TRANSCRIPTS].append((session_id, encoded, content, inputs_digest, digest))
+    rows[TRANSCRIPTS].append(
+        (session_id, encoded, has_text if turns else None, session.unknown_traces, inputs_digest, digest)
+    )
     rows[SESSIONS].append(
         (
             source,

@@ -11,6 +11,7 @@ from eval_pipeline.traces import otlp
 from eval_pipeline.traces.limits import TOO_DEEP
 from eval_pipeline.traces.records import Record, read_records
 from eval_pipeline.traces.span import Batch, Reject
+from eval_pipeline.traces.surrogates import mend_surrogates
 
 KNOWN_FORMATS = "OTLP as JSON, JSON Lines or protobuf, plain or compressed with gzip, zstd, bzip2 or xz"
 
@@ -66,11 +67,15 @@ def _read_record(record: Record) -> Batch | Reject:
     except RecursionError:
         return Reject(location, TOO_DEEP)
     except ValueError as error:
-        return Reject(location, str(error)) if record.protobuf else _explain(record, error)
+        if record.protobuf:
+            return Reject(location, str(error))
+        if mended := mend_surrogates(bytes(record.data)):
+            return _read_record(Record(record.number, mended, multiline=record.multiline))
+        return _explain(record, error)
 
 
 def _read_object(data: bytes | memoryview, location: str) -> Batch | Reject:
-    spans = otlp.read_request(data, location)
+    spans = [] if data == b"{}" else otlp.read_request(data, location)  # protobuf's JSON for an empty request
     return Reject(location, "the record has no `resourceSpans`") if spans is None else spans
 
 

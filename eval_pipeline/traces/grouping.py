@@ -49,6 +49,8 @@ def _order(group: TurnSteps) -> tuple[int, str, str]:
 
 def _split(steps: list[Step]) -> list[TurnSteps]:
     tops = [step for step in steps if step.above is None]
+    if any(map(_lost_its_orchestrator, tops)):
+        return [TurnSteps(None, steps, root_missing=True)]
     if len(tops) == 1 and tops[0].kind == "agent":
         return [TurnSteps(tops[0], steps)]
 
@@ -84,6 +86,12 @@ def _top(step: Step) -> Step:
     while step.above:
         step = step.above
     return step
+
+
+def _lost_its_orchestrator(step: Step) -> bool:
+    if step.kind != "agent" or not step.missing_parent or not (prompts := step.dialect.orchestrator_prompts):
+        return False
+    return any(message.text and message.text.startswith(prompts) for message in step.inputs())
 
 
 def _needs_agent(step: Step) -> bool:

@@ -46,6 +46,7 @@ def map_session(session_id: str, spans: Iterable[Span], prices: Mapping[str, Pri
         user_id=_first_text(leads, "user_id") or _first_text(everything, "user_id"),
         metadata=_metadata(leads[0] if leads else first),
         turns=turns,
+        unknown_traces=sum(not work for _, work in traces),
     )
 
 

@@ -5,9 +5,17 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from eval_pipeline.traces.surrogates import mend_surrogates
+
 _decode = msgspec.json.Decoder().decode
 HIDDEN = ("[REDACTED]", "__REDACTED__")
 _MEDIA = frozenset({"image", "document", "video", "audio", "blob", "file", "uri", "image_url"})
+_BLOCK_KINDS = _MEDIA | {
+    *("text", "reasoning", "tool_call", "tool_call_response", "server_tool_call", "server_tool_call_response"),
+    *("toolUse", "toolResult", "reasoningContent", "guardContent", "cachePoint", "interruptResponse"),
+}
+_MESSAGE_BODIES = ("parts", "content", "tool_calls")
+_ROLES = ("system", "developer", "user", "assistant", "model", "tool")
 _BEDROCK_RESULT_BLOCKS = _MEDIA | {"text", "json"}
 
 
@@ -24,7 +32,7 @@ class Result(Struct):
 
     call_id: str | None
     text: str | None
-    failed: bool = False
+    failed: bool | None = None  # most message formats do not say
 
 
 class Message(Struct):
@@ -41,6 +49,8 @@ def parsed(value: Any) -> Any:
     try:
         return _decode(value)
     except (ValueError, RecursionError):
+        if "\\u" in value and (mended := mend_surrogates(value.encode())) is not None:
+            return parsed(mended.decode())
         return None if value in HIDDEN else value
 
 
@@ -53,9 +63,10 @@ def as_text(value: Any) -> str | None:
 def read_messages(value: Any, role: str) -> list[Message]:
     """A list of messages, or the JSON of one. Anything else is a single message in the given role."""
     items = parsed(value)
-    if isinstance(items, dict) and "role" in items:
+    if _is_message(items):
         items = [items]
-    if isinstance(items, list) and all(isinstance(item, dict) and "role" in item for item in items):
+    if isinstance(items, list) and (not items or any(map(_is_message, items))):
+        items = [item for item in items if isinstance(item, dict)]
         return [read_chat_message(item, role) for item in items]
     return [] if items is None else [read_content(value, role)]
 
@@ -78,7 +89,7 @@ def read_content(value: Any, role: str) -> Message:
     blocks = parsed(value) if isinstance(value, str) and value.startswith("[") else value
     if (text := _only_text(blocks)) is not None:
         return Message(role, text)
-    if isinstance(blocks, list) and all(map(_is_block, blocks)):
+    if isinstance(blocks, list) and any(map(_is_block, blocks)):
         return _from_blocks(blocks, role)
     return Message(role, as_text(value))
 
@@ -100,8 +111,15 @@ def _only_text(blocks: Any) -> str | None:
     return None
 
 
+def _is_message(item: Any) -> bool:
+    return isinstance(item, dict) and item.get("role") in _ROLES and not item.keys().isdisjoint(_MESSAGE_BODIES)
+
+
 def _is_block(block: Any) -> bool:
-    return isinstance(block, dict) and ("type" in block or len(block) == 1)
+    """Only known kinds count, since a user or an agent can say a JSON list too."""
+    if not isinstance(block, dict):
+        return False
+    return str(block.get("type") if "type" in block or len(block) != 1 else next(iter(block))) in _BLOCK_KINDS
 
 
 def _is_result_block(block: Any) -> bool:
@@ -124,7 +142,7 @@ def _from_blocks(blocks: list[Any], role: str) -> Message:
             message.requests.append(_request(use.get("toolUseId"), use.get("name"), use.get("input")))
         elif isinstance(result := block.get("toolResult"), dict):
             text = result_text(result.get("content"))
-            message.results.append(Result(as_text(result.get("toolUseId")), text, result.get("status") == "error"))
+            message.results.append(Result(as_text(result.get("toolUseId")), text, _failed(result.get("status"))))
         elif block.get("type") == "tool_call":
             message.requests.append(_request(block.get("id"), block.get("name"), block.get("arguments")))
         elif block.get("type") == "tool_call_response":
@@ -135,6 +153,10 @@ def _from_blocks(blocks: list[Any], role: str) -> Message:
     if shown := [text for text in texts if text is not None]:
         message.text = "\n".join(shown)
     return message
+
+
+def _failed(status: Any) -> bool | None:
+    return None if status is None else status == "error"
 
 
 def _request(call_id: Any, name: Any, arguments: Any) -> Request:

@@ -90,7 +90,7 @@ class _TextPair(Struct, gc=False):
 
 class _Event(Struct, gc=False):
     name: str = ""
-    attributes: list[_TextPair] = []
+    attributes: list[_TextPair] | dict[str, Any] | None = None
 
 
 _Nanoseconds = Annotated[int, msgspec.Meta(ge=EARLIEST_NS, le=LATEST_NS)]
@@ -120,8 +120,11 @@ def read_events(events: bytes) -> list[tuple[str, dict[str, Any]]]:
     """The name and the attributes of each event."""
     found = []
     for event in _decode_events(events) or ():
+        if isinstance(event.attributes, dict):
+            found.append((event.name, event.attributes))
+            continue
         fields = {}
-        for pair in event.attributes:
+        for pair in event.attributes or ():
             text = pair.value.string_value
             fields[pair.key] = msgspec.json.decode(_encode(_plain(pair.value))) if text is None else text
         found.append((event.name, fields))

@@ -1,10 +1,12 @@
 """The Session: what evaluators read. None means that the trace does not say; it never stands for zero or empty."""
 
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 from msgspec import Struct
 
+Amount = TypeVar("Amount", int, float)
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -41,6 +43,7 @@ class ToolCall(_Model, kw_only=True):
     arguments: Any = None
     result: str | None = None
     error: str | None = None
+    outcome_known: bool = True  # False when the trace would not show a failure
     duration_ms: float | None = None
     turn: int = 0
     seq: int = 0  # start order in the session, from 0
@@ -83,6 +86,7 @@ class Turn(_Model, kw_only=True):
     cost_usd: float | None = None
     agents: list[AgentRun] = []  # the agent that the user addressed, then its sub-agents in start order
     tool_calls: list[ToolCall] = []
+    tool_calls_known: bool = True  # False when the trace would not show them
     model_calls: list[ModelCall] = []
 
     @property
@@ -101,6 +105,7 @@ class Session(_Model, kw_only=True):
     user_id: str | None = None
     metadata: dict[str, Any] = {}
     turns: list[Turn] = []
+    unknown_traces: int = 0  # those of its traces that have no span in a known dialect
 
     @property
     def agent(self) -> str | None:
@@ -141,15 +146,19 @@ class Session(_Model, kw_only=True):
 
     @property
     def input_tokens(self) -> int | None:
-        return known_sum([turn.input_tokens for turn in self.turns])
+        return whole_sum([turn.input_tokens for turn in self._paid_turns])
 
     @property
     def output_tokens(self) -> int | None:
-        return known_sum([turn.output_tokens for turn in self.turns])
+        return whole_sum([turn.output_tokens for turn in self._paid_turns])
 
     @property
     def cost_usd(self) -> float | None:
-        return whole_sum([turn.cost_usd for turn in self.turns])
+        return whole_sum([turn.cost_usd for turn in self._paid_turns])
+
+    @property
+    def _paid_turns(self) -> list[Turn]:
+        return [turn for turn in self.turns if turn.model_calls or turn.input_tokens or turn.cost_usd]
 
     @property
     def duration_ms(self) -> float | None:
@@ -160,11 +169,10 @@ class Session(_Model, kw_only=True):
         return max((turn.start_time - first) / _MILLISECOND + (turn.duration_ms or 0) for turn in self.turns)
 
 
-def known_sum(counts: list[int | None]) -> int | None:
-    """The sum of the counts that are known, or None when none is."""
-    return None if counts.count(None) == len(counts) else sum(filter(None, counts))
+decode_session = msgspec.json.Decoder(Session).decode
+encode_session = msgspec.json.Encoder().encode
 
 
-def whole_sum(costs: list[float | None]) -> float | None:
-    """The sum, or None unless every cost is known: a part of the bill is not the bill."""
-    return None if None in costs or not costs else sum(filter(None, costs), 0.0)
+def whole_sum(amounts: list[Amount | None]) -> Amount | None:
+    """The sum, or None unless every amount is known: a part of the bill is not the bill."""
+    return None if None in amounts or not amounts else sum(amounts)  # type: ignore[arg-type]

@@ -49,6 +49,9 @@ class Dialect:
     output_tokens: Places
     cost: Places
     time_to_first_token_ms: Places
+    finish_reason: Places
+    # How the prompt begins that an orchestrator writes for one of its agents.
+    orchestrator_prompts: tuple[str, ...] = ()
     # The scope and name of spans that only hold others together. They are not decoded.
     plumbing: frozenset[tuple[str, str]] = frozenset()
     # True when every turn has an agent span and every tool call a tool span. Then model messages can stay
@@ -68,6 +71,7 @@ class Step(msgspec.Struct, eq=False):
     above: "Step | None" = None  # the nearest ancestor that has a kind
     missing_parent: str | None = None  # the absent span at which the way up ends, if it does
     echoes: "tuple[Step, ...]" = ()  # other instrumentations' records of the same work
+    damaged: bool = False  # its events were asked for, and could not be read
     _events: list[tuple[str, dict[str, Any]]] | None = None
     _inputs: list[Message] | None = None
 
@@ -97,7 +101,7 @@ class Step(msgspec.Struct, eq=False):
             try:
                 self._events = otlp.read_events(self.span.events) if len(self.span.events) > 2 else []
             except (ValueError, RecursionError):
-                self._events = []
+                self._events, self.damaged = [], True
         return self._events
 
     def event(self, name: str) -> dict[str, Any] | None:

@@ -45,8 +45,9 @@ def read_tool_calls(tools: list[Step], models: list[Step], run_of: Mapping[Step,
             matches.remove(index)
             call = calls[index]
             order[index] = (order[index][0], position)
-        elif result:  # a request that nothing answered was never run
+        elif _ran(exchange):
             call = ToolCall(name=request.name, start_time=to_datetime(exchange.time), agent_run=run_of[exchange.model])
+            call.outcome_known = result is not None and result.failed is not None
             calls.append(call)
             order.append((exchange.time, position))
         else:
@@ -59,6 +60,14 @@ def read_tool_calls(tools: list[Step], models: list[Step], run_of: Mapping[Step,
         if result and result.failed and call.error is None:
             call.error = result.text or "error"
     return [calls[index] for index in sorted(range(len(calls)), key=order.__getitem__)]
+
+
+def hides_tool_calls(models: list[Step], has_agent: bool) -> bool:
+    """Whether a turn that shows no tool call may have had some, as its model calls have no content."""
+    if not models or models[0].dialect.traces_everything or any(model.outputs() for model in models):
+        return False
+    reasons = [model.text("finish_reason") for model in models]
+    return any("tool" in reason if reason else not has_agent for reason in reasons)
 
 
 def read_tool_definitions(listed: str | None, tools: list[Step]) -> tuple[ToolDefinition, ...]:
@@ -111,6 +120,13 @@ def _from_span(step: Step, agent_run: int) -> ToolCall:
         call_id=step.text("call_id"),
         span_id=step.span.span_id,
     )
+
+
+def _ran(exchange: _Exchange) -> bool:
+    """Whether a request that has no span was run. Where every tool gets a span, it was most likely blocked."""
+    if exchange.result is None:
+        return False
+    return exchange.result.failed is False or not exchange.model.dialect.traces_everything
 
 
 def _exchanges(models: list[Step]) -> list[_Exchange]:

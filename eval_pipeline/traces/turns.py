@@ -1,6 +1,7 @@
 """Builds one Turn from its steps."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -8,9 +9,11 @@ from eval_pipeline.prices import Price
 from eval_pipeline.times import to_datetime
 from eval_pipeline.traces.grouping import TurnSteps
 from eval_pipeline.traces.messages import Message
-from eval_pipeline.traces.session import AgentRun, ModelCall, Turn, known_sum, whole_sum
+from eval_pipeline.traces.session import AgentRun, ModelCall, Turn, whole_sum
 from eval_pipeline.traces.step import Step
-from eval_pipeline.traces.tool_calls import read_tool_calls, read_tool_definitions
+from eval_pipeline.traces.tool_calls import hides_tool_calls, read_tool_calls, read_tool_definitions
+
+_DAMAGED = attrgetter("damaged")
 
 
 class _Work(Struct):
@@ -30,7 +33,8 @@ def build_turn(index: int, group: TurnSteps, prices: Mapping[str, Price]) -> Tur
     for own, run in zip(reversed(work), reversed(runs), strict=True):  # deepest first, so that words pass upwards
         if own.inner:
             run.input = runs[own.inner[0]].input if run.input is None else run.input
-            run.output = runs[own.inner[-1]].output if run.output is None and not run.error else run.output
+            if run.output is None and not run.error:
+                run.output, run.error = runs[own.inner[-1]].output, runs[own.inner[-1]].error
 
     models, tools, model_calls = [], [], []
     for step in group.steps:
@@ -44,6 +48,8 @@ def build_turn(index: int, group: TurnSteps, prices: Mapping[str, Price]) -> Tur
         call.turn, call.agent = index, runs[call.agent_run].name
 
     start, end = group.start_time, group.end_time
+    if any(map(_DAMAGED, group.steps)):
+        end = None
     turn = Turn(
         index=index,
         trace_id=(root or group.steps[0]).span.trace_id,
@@ -52,6 +58,7 @@ def build_turn(index: int, group: TurnSteps, prices: Mapping[str, Price]) -> Tur
         complete=end is not None,
         agents=runs,
         tool_calls=tool_calls,
+        tool_calls_known=bool(tool_calls) or not hides_tool_calls(models, has_agent=root is not None),
         model_calls=model_calls,
     )
     if end is not None:
@@ -155,15 +162,20 @@ def _model_call(step: Step, agent: str | None, prices: Mapping[str, Price]) -> M
 
 
 def _add_usage(turn: Turn, root: Step | None, prices: Mapping[str, Price]) -> None:
-    """Sums the model calls. An agent span only repeats their total, so it counts where they say nothing."""
+    """Sums the model calls. An agent span only repeats their total, so it counts where they leave a gap."""
     calls = turn.model_calls
     own_total = root if root and root.dialect.agent_usage_is_per_turn else None
-    if own_total and all(call.input_tokens is None for call in calls):
-        calls = [_model_call(own_total, None, prices)]
-    turn.input_tokens = known_sum([call.input_tokens for call in calls])
-    turn.output_tokens = known_sum([call.output_tokens for call in calls])
-    # A call that failed before using a token costs nothing; any other with no price makes the total unknown.
-    costs = [0.0 if call.error and not (call.input_tokens or call.cost_usd) else call.cost_usd for call in calls]
-    turn.cost_usd = whole_sum(costs)
+    # A call that failed before using a token took nothing.
+    paid = [call for call in calls if not call.error or call.input_tokens or call.cost_usd]
+    if calls and not paid:
+        turn.input_tokens, turn.output_tokens, turn.cost_usd = 0, 0, 0.0
+    else:
+        turn.input_tokens = whole_sum([call.input_tokens for call in paid])
+        turn.output_tokens = whole_sum([call.output_tokens for call in paid])
+        turn.cost_usd = whole_sum([call.cost_usd for call in paid])
+    if own_total and turn.input_tokens is None:
+        total = _model_call(own_total, None, prices)
+        turn.input_tokens, turn.output_tokens = total.input_tokens, total.output_tokens
+        turn.cost_usd = total.cost_usd if turn.cost_usd is None else turn.cost_usd
     if own_total and (stated := own_total.number("cost")) is not None:
         turn.cost_usd = stated

@@ -23,6 +23,7 @@ _KINDS: dict[str, Kind] = {
     "generate_content": "model",
     "text_completion": "model",
 }
+_CHOICE_KEYS = {"role", "content", "tool_calls", "refusal"}  # an object with any other is the answer itself
 _INPUT_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
 
@@ -63,7 +64,12 @@ def _outputs(step: Step) -> list[Message]:
     if choice := step.event("gen_ai.choice"):
         message = choice.get("message", choice.get("content"))
         fields = parsed(message)
-        if isinstance(fields, dict) and fields.keys() & {"role", "content", "tool_calls"}:
+        if (
+            isinstance(fields, dict)
+            and fields
+            and fields.keys() <= _CHOICE_KEYS
+            and fields.get("role") in (None, "assistant")
+        ):
             return [read_chat_message(fields, "assistant")]
         return [read_content(message, "assistant")]
     return []
@@ -100,6 +106,11 @@ def _result(step: Step) -> str | None:
     return next((result.text for message in _outputs(step) for result in message.results), None)
 
 
+def _service_version(step: Step) -> Any:
+    # The resource that Strands sets up by default holds its own version, not the agent's.
+    return None if step.resource.get("service.name") == "strands-agents" else step.resource.get("service.version")
+
+
 def _name_after_operation(step: Step) -> str | None:
     return step.span.name.partition(" ")[2] or None
 
@@ -119,7 +130,7 @@ GENAI = Dialect(
         "service.version",
         resource("gen_ai.agent.version"),
         resource("agent.version"),
-        resource("service.version"),
+        _service_version,
     ),
     user_id=("user.id", "enduser.id"),
     tool_definitions=("gen_ai.tool.definitions", "gen_ai.agent.tools"),
@@ -141,4 +152,5 @@ GENAI = Dialect(
     output_tokens=("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
     cost=("gen_ai.usage.cost", "operation.cost"),
     time_to_first_token_ms=(),
+    finish_reason=("gen_ai.response.finish_reasons",),
 )

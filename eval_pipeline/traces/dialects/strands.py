@@ -66,6 +66,7 @@ STRANDS = replace(
     input_tokens=(_input_tokens, "gen_ai.usage.prompt_tokens"),
     time_to_first_token_ms=("gen_ai.server.time_to_first_token",),
     plumbing=frozenset({(_SCOPE, "execute_event_loop_cycle")}),
+    orchestrator_prompts=("Original Task:", "Context:\nUser Request:", "Context:\nHandoff Message:"),
     traces_everything=True,
     agent_usage_is_per_turn=False,
 )
