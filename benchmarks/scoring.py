@@ -5,6 +5,7 @@ python -m benchmarks.scoring [--spans N] [--repeats N] [--no-peer]
 
 import argparse
 import json
+import os
 import tempfile
 from pathlib import Path
 from statistics import median
@@ -23,6 +24,7 @@ def main() -> None:
         folder = Path(temporary)
         size = run("benchmarks.strands_traces", folder, options.spans)
         print(f"{size['spans']:,} spans, {size['sessions']:,} sessions, {size['bytes'] / 1e6:,.0f} MB of OTLP/JSON")
+        os.sync()  # so that writing the input back to disk does not fall in the first run
         ours, peer = [], []
         for repeat in range(options.repeats):  # in turns, so that a slow minute hits both
             ours.append(run("benchmarks.scoring_ours", folder / "arrival.jsonl", folder / f"lake-{repeat}"))

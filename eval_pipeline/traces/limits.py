@@ -12,7 +12,7 @@ TOO_DEEP = f"the record is nested over the limit of {MAX_DEPTH} levels"
 
 _NOT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
 _BLOCK = 64
-_SLICE = 2**16  # small enough to stay in the processor's cache
+_SLICE = 96 * 2**10  # small enough to stay in the processor's cache
 
 
 def text_problem(data: bytes | memoryview) -> str | None:

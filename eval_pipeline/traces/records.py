@@ -23,7 +23,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_BLOCK_BYTES = 2**19
+_BLOCK_BYTES = 2**21
 _ZSTD = b"\x28\xb5\x2f\xfd"
 # These readers hand over all that a cut-off file holds before they raise. The faster ones drop their last buffer.
 _CODECS: dict[bytes, Callable[[IO[bytes]], Any]] = {
