@@ -248,3 +248,13 @@ def test_an_unknown_trace_in_a_known_session_is_counted():
     other = Trace("2026-12-01T12:05:00")
     other.span("acme.run")
     assert session_of(turn() + other.spans).unknown_traces == 1
+
+
+def test_early_strands_releases_mark_a_failed_tool_only_by_an_attribute():
+    trace = Trace()
+    trace.tool(trace.agent(), "pay", result="declined", **{"gen_ai.system": "strands-agents", "tool.status": "error"})
+    assert session_of(trace.spans).tool_calls[0].error == "declined"
+
+
+def test_a_summary_of_parallel_calls_is_no_call():
+    assert [call.name for call in session_of(turn(tools=["a", "b", "(merged tools)"])).tool_calls] == ["a", "b"]

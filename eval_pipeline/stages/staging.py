@@ -11,7 +11,7 @@ from eval_pipeline.lake.tables import SPANS
 from eval_pipeline.times import EPOCH, NS_PER_DAY
 from eval_pipeline.traces.span import Span
 
-_BUFFER_BYTES = 4 * 2**20
+_BUFFER_BYTES = 8 * 2**20
 _MAX_OPEN_DRAFTS = 100
 
 
@@ -37,7 +37,7 @@ class Staging(ExitStack):
             size += len(span.attributes) + len(span.events)
         self._size += size + 200 * len(spans)
         # Each row group has a fixed cost, so spans of many days wait longer.
-        if self._size >= _BUFFER_BYTES * min(len(self._waiting), 16):
+        if self._size >= _BUFFER_BYTES * min(len(self._waiting), 8):
             self.flush()
         return days
 

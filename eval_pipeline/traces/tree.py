@@ -37,10 +37,13 @@ def _link(by_id: dict[str, Step]) -> list[Step]:
     """Sets `above` and `missing_parent`, and returns the steps with each parent before its children."""
     linked: dict[str | None, Step] = {}
     for span_id, step in by_id.items():
+        parent_id = step.span.parent_span_id
+        if parent_id in linked and span_id not in linked:
+            linked[span_id] = _attach(step, linked[parent_id])
+            continue
         if span_id in linked:
             continue
         path = {span_id: step}
-        parent_id = step.span.parent_span_id
         # Clocks differ between services, so a child can start before its parent. Ids can even form a loop.
         while parent_id not in linked and parent_id in by_id and parent_id not in path:
             path[parent_id] = by_id[parent_id]
@@ -50,13 +53,16 @@ def _link(by_id: dict[str, Step]) -> list[Step]:
             child_id, child = path.popitem()
             if parent is None:
                 child.missing_parent = parent_id
-            else:
-                child.missing_parent = parent.missing_parent
-                child.above = parent if parent.kind else parent.above
-                if parent.kind == "background":
-                    child.kind = "background"
-            linked[child_id] = parent = child
+            linked[child_id] = parent = _attach(child, parent) if parent else child
     return list(linked.values())
+
+
+def _attach(child: Step, parent: Step) -> Step:
+    child.missing_parent = parent.missing_parent
+    child.above = parent if parent.kind else parent.above
+    if parent.kind == "background":
+        child.kind = "background"
+    return child
 
 
 def _merge_echoes(top_down: list[Step]) -> set[Step]:

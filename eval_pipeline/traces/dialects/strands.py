@@ -39,7 +39,8 @@ def _outputs(step: Step) -> list[Message]:
 
 
 def _failed_tool(step: Step) -> str | None:
-    return "error" if step.attributes.get("gen_ai.tool.status") == "error" else None
+    # Early releases call it `tool.status`, and leave the span's own status unset.
+    return "error" if step.attributes.get("gen_ai.tool.status", step.attributes.get("tool.status")) == "error" else None
 
 
 def _input_tokens(step: Step) -> Any:
