@@ -257,4 +257,8 @@ def test_early_strands_releases_mark_a_failed_tool_only_by_an_attribute():
 
 
 def test_a_summary_of_parallel_calls_is_no_call():
-    assert [call.name for call in session_of(turn(tools=["a", "b", "(merged tools)"])).tool_calls] == ["a", "b"]
+    trace = Trace()
+    root = trace.agent()
+    for number, name in enumerate(["a", "b", "(merged tools)"]):
+        trace.tool(root, name, 2 + number, **{"gcp.vertex.agent.event_id": "e"})
+    assert [call.name for call in session_of(trace.spans).tool_calls] == ["a", "b"]

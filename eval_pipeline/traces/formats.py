@@ -7,16 +7,18 @@ from typing import IO
 
 import msgspec
 
-from eval_pipeline.traces import otlp
+from eval_pipeline.traces import jaeger, otlp, span_dicts
 from eval_pipeline.traces.limits import TOO_DEEP
 from eval_pipeline.traces.records import Record, read_records
 from eval_pipeline.traces.span import Batch, Reject
 from eval_pipeline.traces.surrogates import mend_surrogates
 
-KNOWN_FORMATS = "OTLP as JSON, JSON Lines or protobuf, plain or compressed with gzip, zstd, bzip2 or xz"
+KNOWN_FORMATS = "OTLP (JSON or protobuf), Tempo or Jaeger exports, the SDK's console output or span dictionaries"
 
 # A file that opens with this many unreadable records is not a trace file with some damage.
 _PATIENCE = 1000
+# Each gives the spans of a JSON object, or None if it is not of its format.
+_OTHER_FORMATS = (jaeger.read, span_dicts.read)
 _ARRAY = re.compile(rb"\s*\[")
 _OTLP_OPENING = re.compile(rb'\s*\{\s*"resource_?spans"', re.IGNORECASE)
 
@@ -76,7 +78,13 @@ def _read_record(record: Record) -> Batch | Reject:
 
 def _read_object(data: bytes | memoryview, location: str) -> Batch | Reject:
     spans = [] if data == b"{}" else otlp.read_request(data, location)  # protobuf's JSON for an empty request
-    return Reject(location, "the record has no `resourceSpans`") if spans is None else spans
+    if spans is not None:
+        return spans
+    value = msgspec.json.decode(data)
+    for read in _OTHER_FORMATS:
+        if (others := read(value, location)) is not None:
+            return others
+    return Reject(location, "the record has no `resourceSpans`, and is in no other known format")
 
 
 def _read_array(data: bytes | memoryview, location: str) -> Batch | Reject:
@@ -86,7 +94,7 @@ def _read_array(data: bytes | memoryview, location: str) -> Batch | Reject:
         try:
             results.append(_read_object(bytes(item), place))
         except ValueError as error:
-            results.append(Reject(place, f"the record is not OTLP: {error}"))
+            results.append(Reject(place, f"the record is malformed: {error}"))
     if results and all(isinstance(result, Reject) for result in results):
         return results[0]
     return [each for result in results for each in ([result] if isinstance(result, Reject) else result)]
@@ -104,4 +112,4 @@ def _explain(record: Record, error: ValueError) -> Reject:
         return Reject(str(record.number), TOO_DEEP)
     except ValueError:
         pass
-    return Reject(str(record.number), f"the record is not OTLP: {error}")
+    return Reject(str(record.number), f"the record is malformed: {error}")

@@ -49,7 +49,11 @@ def _order(group: TurnSteps) -> tuple[int, str, str]:
 
 def _split(steps: list[Step]) -> list[TurnSteps]:
     tops = [step for step in steps if step.above is None]
-    if any(map(_lost_its_orchestrator, tops)):
+    # Several chains whose parent is absent are the insides of one that has not arrived.
+    loose_chains = len(tops) > 1 and any(
+        step.chain and step.missing_parent and step.missing_parent == step.span.parent_span_id for step in tops
+    )
+    if loose_chains or any(map(_lost_its_orchestrator, tops)):
         return [TurnSteps(None, steps, root_missing=True)]
     if len(tops) == 1 and tops[0].kind == "agent":
         return [TurnSteps(tops[0], steps)]

@@ -18,7 +18,11 @@ from eval_pipeline.traces.turns import build_turn
 # Raise this when a change gives another Session for the same spans. Stored sessions are then mapped again.
 MAPPING_VERSION = 1
 
-_NOT_METADATA = ("gen_ai.", "telemetry.", "event_loop.", "error.", "strands.", "system_prompt", *SESSION_ID_KEYS)
+_NOT_METADATA = (
+    *("gen_ai.", "telemetry.", "otel.", "error.", "event_loop.", "strands.", "system_prompt"),
+    *("input.", "output.", "llm.", "openinference.", "traceloop.entity.", "traceloop.span.", "gcp.vertex."),
+    *("pydantic_ai.", "logfire.", "final_result", "ai.prompt", "ai.response.", "ai.usage.", *SESSION_ID_KEYS),
+)
 _MAX_METADATA_LENGTH = 1000
 
 

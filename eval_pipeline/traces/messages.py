@@ -1,4 +1,4 @@
-"""Reads message content by its shape: OTel GenAI parts, Bedrock blocks, or chat messages with `content`."""
+"""Reads message content by its shape: GenAI or Gemini parts, Bedrock or Anthropic blocks, or chat messages."""
 
 from typing import Any
 
@@ -15,7 +15,12 @@ _BLOCK_KINDS = _MEDIA | {
     *("toolUse", "toolResult", "reasoningContent", "guardContent", "cachePoint", "interruptResponse"),
 }
 _MESSAGE_BODIES = ("parts", "content", "tool_calls")
-_ROLES = ("system", "developer", "user", "assistant", "model", "tool")
+_ROLE_NAMES = {"human": "user", "ai": "assistant", "model": "assistant"}
+_ROLES = ("system", "developer", "user", "assistant", "tool", *_ROLE_NAMES)
+_CALL_IDS = ("toolUseId", "tool_use_id", "toolCallId", "id")
+# A block of one of these kinds either says so in `type`, or has its fields under that key.
+_REQUEST_KINDS = ("toolUse", "function_call", "tool_call", "tool_use", "tool-call")
+_RESULT_KINDS = ("toolResult", "function_response", "tool_call_response", "tool_result", "tool-result")
 _BEDROCK_RESULT_BLOCKS = _MEDIA | {"text", "json"}
 
 
@@ -63,24 +68,35 @@ def as_text(value: Any) -> str | None:
 def read_messages(value: Any, role: str) -> list[Message]:
     """A list of messages, or the JSON of one. Anything else is a single message in the given role."""
     items = parsed(value)
-    if _is_message(items):
-        items = [items]
-    if isinstance(items, list) and (not items or any(map(_is_message, items))):
-        items = [item for item in items if isinstance(item, dict)]
-        return [read_chat_message(item, role) for item in items]
-    return [] if items is None else [read_content(value, role)]
+    if items is None or items == []:
+        return []
+    if found := list(filter(None, map(chat_message, items if isinstance(items, list) else [items]))):
+        return [read_chat_message(item, role) for item in found]
+    return [read_content(value, role)]
+
+
+def chat_message(item: Any) -> dict[str, Any] | None:
+    """The fields of a message, with its `role`, from any of LangChain's spellings too. None if it is no message."""
+    if isinstance(item, list) and len(item) == 2 and item[0] in _ROLES and isinstance(item[1], str):
+        return {"role": item[0], "content": item[1]}
+    if not isinstance(item, dict):
+        return None
+    if "role" not in item:
+        inner = item.get("kwargs" if "lc" in item else "data")
+        item = inner if isinstance(inner, dict) else item
+        item = item | {"role": item.get("type")}
+    return item if item["role"] in _ROLES and not item.keys().isdisjoint(_MESSAGE_BODIES) else None
 
 
 def read_chat_message(item: dict[str, Any], role: str) -> Message:
     role = str(item.get("role") or role)
+    role = _ROLE_NAMES.get(role, role)
     content = item.get("parts", item.get("content"))
     if role == "tool" and (call_id := item.get("tool_call_id") or item.get("id")):
-        return Message(role, results=[Result(as_text(call_id), result_text(content))])
+        return Message(role, results=[Result(as_text(call_id), result_text(content), _failed(item.get("status")))])
     message = _from_blocks(content, role) if isinstance(content, list) else Message(role, as_text(content))
     calls = parsed(item.get("tool_calls"))
-    for call in calls if isinstance(calls, list) else ():
-        if isinstance(call, dict) and isinstance(function := call.get("function"), dict):
-            message.requests.append(_request(call.get("id"), function.get("name"), function.get("arguments")))
+    message.requests += [_request(call) for call in calls if isinstance(call, dict)] if isinstance(calls, list) else ()
     return message
 
 
@@ -111,10 +127,6 @@ def _only_text(blocks: Any) -> str | None:
     return None
 
 
-def _is_message(item: Any) -> bool:
-    return isinstance(item, dict) and item.get("role") in _ROLES and not item.keys().isdisjoint(_MESSAGE_BODIES)
-
-
 def _is_block(block: Any) -> bool:
     """Only known kinds count, since a user or an agent can say a JSON list too."""
     if not isinstance(block, dict):
@@ -138,17 +150,15 @@ def _from_blocks(blocks: list[Any], role: str) -> Message:
     for block in blocks:
         if not isinstance(block, dict):
             texts.append(as_text(block))
-        elif isinstance(use := block.get("toolUse"), dict):
-            message.requests.append(_request(use.get("toolUseId"), use.get("name"), use.get("input")))
-        elif isinstance(result := block.get("toolResult"), dict):
-            text = result_text(result.get("content"))
-            message.results.append(Result(as_text(result.get("toolUseId")), text, _failed(result.get("status"))))
-        elif block.get("type") == "tool_call":
-            message.requests.append(_request(block.get("id"), block.get("name"), block.get("arguments")))
-        elif block.get("type") == "tool_call_response":
-            text = result_text(block.get("response", block.get("result")))
-            message.results.append(Result(as_text(block.get("id")), text))
-        else:
+        elif (request := _inner(block, _REQUEST_KINDS)) is not None:
+            message.requests.append(_request(request))
+        elif (result := _inner(block, _RESULT_KINDS)) is not None:
+            text = result_text(_first(result, "content", "response", "result", "output"))
+            failed = (
+                bool(result.get("is_error")) if block.get("type") == "tool_result" else _failed(result.get("status"))
+            )
+            message.results.append(Result(as_text(_first(result, *_CALL_IDS)), text, failed))
+        elif not block.get("thought"):
             texts.append(_block_text(block))
     if shown := [text for text in texts if text is not None]:
         message.text = "\n".join(shown)
@@ -159,13 +169,25 @@ def _failed(status: Any) -> bool | None:
     return None if status is None else status == "error"
 
 
-def _request(call_id: Any, name: Any, arguments: Any) -> Request:
-    return Request(as_text(call_id), as_text(name) or "", parsed(arguments))
+def _inner(block: dict[str, Any], kinds: tuple[str, ...]) -> dict[str, Any] | None:
+    if "type" in block:
+        return block if block["type"] in kinds else None
+    return next((block[kind] for kind in kinds if isinstance(block.get(kind), dict)), None)
+
+
+def _first(fields: dict[str, Any], *keys: str) -> Any:
+    return next((fields[key] for key in keys if fields.get(key) is not None), None)
+
+
+def _request(call: dict[str, Any]) -> Request:
+    function = call["function"] if isinstance(call.get("function"), dict) else call
+    name, arguments = _first(function, "name", "toolName"), _first(function, "arguments", "args", "input")
+    return Request(as_text(_first(call, *_CALL_IDS)), as_text(name) or "", parsed(arguments))
 
 
 def _block_text(block: dict[str, Any]) -> str | None:
     """What a reader would see of a block: None for reasoning, cache markers and the like."""
-    kind = str(block.get("type") or next(iter(block), ""))
+    kind = str(block.get("type") or ("text" if "text" in block else next(iter(block), "")))
     if kind in ("text", "json"):
         return as_text(block.get(kind, block.get("content")))
     if kind == "guardContent" and isinstance(guarded := block.get(kind, block.get("content")), dict):

@@ -65,6 +65,7 @@ class _Resource(Struct, gc=False):
 
 class _ScopeSpans(Struct, Generic[SpanT], gc=False):
     scope: _Scope | None = None
+    library: _Scope | None = msgspec.field(default=None, name="instrumentationLibrary")  # `scope` before OTLP 0.15
     spans: list[SpanT] | None = None
 
 
@@ -76,6 +77,7 @@ class _ResourceSpans(Struct, Generic[SpanT], rename="camel", gc=False):
 
 class _Request(Struct, Generic[SpanT], rename="camel", gc=False):
     resource_spans: list[_ResourceSpans[SpanT]] | None = None
+    batches: list[_ResourceSpans[SpanT]] | None = None  # Grafana Tempo's name for them
     snake_case: Raw = msgspec.field(default=_ABSENT, name="resource_spans")
 
 
@@ -89,7 +91,7 @@ class _TextPair(Struct, gc=False):
 
 
 class _Event(Struct, gc=False):
-    name: str = ""
+    name: str | None = None
     attributes: list[_TextPair] | dict[str, Any] | None = None
 
 
@@ -109,7 +111,7 @@ def read_request(data: bytes | memoryview, location: str) -> list[Span | Reject]
     except msgspec.ValidationError:
         # Span by span, so that a bad one costs only itself.
         request = _decode_envelope(data)
-    if request.resource_spans is not None:
+    if request.resource_spans is not None or request.batches is not None:
         return _spans(request, location)
     if request.snake_case:
         return read_request(_encode(_camel_case(msgspec.json.decode(data))), location)
@@ -121,26 +123,26 @@ def read_events(events: bytes) -> list[tuple[str, dict[str, Any]]]:
     found = []
     for event in _decode_events(events) or ():
         if isinstance(event.attributes, dict):
-            found.append((event.name, event.attributes))
+            found.append((event.name or "", event.attributes))
             continue
         fields = {}
         for pair in event.attributes or ():
             text = pair.value.string_value
             fields[pair.key] = msgspec.json.decode(_encode(_plain(pair.value))) if text is None else text
-        found.append((event.name, fields))
+        found.append((event.name or "", fields))
     return found
 
 
 def _spans(request: _Request[Any], location: str) -> list[Span | Reject]:
     found: list[Span | Reject] = []
-    for group in request.resource_spans or ():
+    for group in request.resource_spans or request.batches or ():
         resource = _encode(_as_dict(group.resource.attributes or []) if group.resource else {})
         scopes = group.instrumentation_library_spans if group.scope_spans is None else group.scope_spans
         # Unknown keys are ignored, so spans under a misspelt one would otherwise vanish.
         if scopes is None or any(scoped.spans is None for scoped in scopes):
             found.append(Reject(location, "a resource has no `scopeSpans`, or a scope has no `spans`"))
         for scoped in scopes or ():
-            scope = scoped.scope.name if scoped.scope else None
+            scope = named.name if (named := scoped.scope or scoped.library) else None
             for span in scoped.spans or ():
                 try:
                     found.append(_span(span if type(span) is _Span else _odd_span(span), scope, resource))

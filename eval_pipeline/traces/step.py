@@ -11,8 +11,9 @@ from eval_pipeline.traces import otlp
 from eval_pipeline.traces.messages import HIDDEN, Message, as_text
 from eval_pipeline.traces.span import Span
 
-# A step of kind "background", and all below it, is work that answers no user.
-Kind = Literal["agent", "model", "tool", "background"]
+# A step of kind "background", and all below it, is work that answers no user. A "chain" is a piece of a framework's
+# own wiring: the outermost is the agent, and those inside it are nothing.
+Kind = Literal["agent", "model", "tool", "background", "chain"]
 # Where a fact may be, best place first: the name of an attribute, or a function of the step.
 Places = Sequence["str | Callable[[Step], Any]"]
 
@@ -71,6 +72,7 @@ class Step(msgspec.Struct, eq=False):
     above: "Step | None" = None  # the nearest ancestor that has a kind
     missing_parent: str | None = None  # the absent span at which the way up ends, if it does
     echoes: "tuple[Step, ...]" = ()  # other instrumentations' records of the same work
+    chain: bool = False  # it is taken for an agent only because no agent is above it
     damaged: bool = False  # its events were asked for, and could not be read
     _events: list[tuple[str, dict[str, Any]]] | None = None
     _inputs: list[Message] | None = None

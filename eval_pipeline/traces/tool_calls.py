@@ -53,7 +53,7 @@ def read_tool_calls(tools: list[Step], models: list[Step], run_of: Mapping[Step,
         else:
             continue
         call.call_id = call.call_id or request.call_id
-        if call.arguments is None:
+        if not isinstance(call.arguments, dict) and request.arguments is not None:  # a span may hold a lone value
             call.arguments = request.arguments
         if result and call.result is None:
             call.result = result.text
@@ -124,7 +124,8 @@ def _from_span(step: Step, agent_run: int) -> ToolCall:
 
 def _ran(exchange: _Exchange) -> bool:
     """Whether a request that has no span was run. Where every tool gets a span, it was most likely blocked."""
-    if exchange.result is None:
+    hands_off = exchange.model.above is not None and exchange.request.name.startswith("transfer_to_")
+    if exchange.result is None or hands_off:
         return False
     return exchange.result.failed is False or not exchange.model.dialect.traces_everything
 

@@ -53,15 +53,19 @@ def _link(by_id: dict[str, Step]) -> list[Step]:
             child_id, child = path.popitem()
             if parent is None:
                 child.missing_parent = parent_id
-            linked[child_id] = parent = _attach(child, parent) if parent else child
+            linked[child_id] = parent = _attach(child, parent)
     return list(linked.values())
 
 
-def _attach(child: Step, parent: Step) -> Step:
-    child.missing_parent = parent.missing_parent
-    child.above = parent if parent.kind else parent.above
-    if parent.kind == "background":
-        child.kind = "background"
+def _attach(child: Step, parent: Step | None) -> Step:
+    if parent:
+        child.missing_parent = parent.missing_parent
+        child.above = parent if parent.kind else parent.above
+        if parent.kind == "background":
+            child.kind = "background"
+    if child.kind == "chain":
+        child.chain = child.above is None or child.above.kind == "tool"
+        child.kind = "agent" if child.chain else None
     return child
 
 

@@ -1,5 +1,6 @@
 """Builds one Turn from its steps."""
 
+import math
 from collections.abc import Mapping
 from operator import attrgetter
 
@@ -32,9 +33,7 @@ def build_turn(index: int, group: TurnSteps, prices: Mapping[str, Price]) -> Tur
     runs = list(map(_agent_run, work))
     for own, run in zip(reversed(work), reversed(runs), strict=True):  # deepest first, so that words pass upwards
         if own.inner:
-            run.input = runs[own.inner[0]].input if run.input is None else run.input
-            if run.output is None and not run.error:
-                run.output, run.error = runs[own.inner[-1]].output, runs[own.inner[-1]].error
+            _speak_through(run, runs[own.inner[0]], runs[max(reversed(own.inner), key=lambda at: _end(work[at]))], own)
 
     models, tools, model_calls = [], [], []
     for step in group.steps:
@@ -68,6 +67,19 @@ def build_turn(index: int, group: TurnSteps, prices: Mapping[str, Price]) -> Tur
     return turn
 
 
+def _end(work: _Work) -> float:
+    return (work.agent and work.agent.span.end_time) or math.inf
+
+
+def _speak_through(run: AgentRun, first: AgentRun, last: AgentRun, own: _Work) -> None:
+    """Fills in an orchestrator from the first of its agents to start and the last to end."""
+    if run.input is None and not own.voice:  # a bare wrapper: the user addressed the agent inside it
+        run.name, run.system_prompt, run.tools = first.name or run.name, first.system_prompt, first.tools
+    run.input = first.input if run.input is None else run.input
+    if run.output is None and not run.error:
+        run.output, run.error = last.output, last.error
+
+
 def _divide(group: TurnSteps) -> tuple[list[_Work], dict[Step, int]]:
     """The work of each agent, the root's first, and for each step the place of the agent that it is under."""
     work = [_Work(group.root, [], [], [])]
@@ -84,7 +96,9 @@ def _divide(group: TurnSteps) -> tuple[list[_Work], dict[Step, int]]:
         while above and above.kind != "agent":
             above = above.above
         run_of[step] = place = places.get(above, 0)
-        direct = step.above is work[place].agent
+        # Some frameworks keep a model's span open around the work that it asked for.
+        holder = step.above.above if step.above and step.above.kind == "model" else step.above
+        direct = holder is work[place].agent
         if step.kind == "tool":
             work[place].tools.append(step)
         elif step.kind == "agent":
@@ -113,9 +127,7 @@ def _agent_run(work: _Work) -> AgentRun:
             definitions = definitions or step.text("tool_definitions")
     run.tools = read_tool_definitions(definitions, work.tools)
     if run.output is None and run.error is None and voice:
-        outputs = voice[-1].outputs()
-        # Words that come with a request for a tool announce work; they are not the answer.
-        run.output = None if any(message.requests for message in outputs) else _answer(outputs)
+        run.output = _answer(voice[-1].outputs())
     return run
 
 
@@ -131,8 +143,11 @@ def _user_text(messages: list[Message]) -> str | None:
 
 
 def _answer(messages: list[Message]) -> str | None:
+    """The last thing said, if the agent said it. Words that come with a request for a tool only announce work."""
     for message in reversed(messages):
-        if message.text is not None and message.role not in ("user", "tool"):
+        if message.role in ("user", "tool") or message.requests:
+            return None
+        if message.text is not None:
             return message.text
     return None
 

@@ -42,8 +42,6 @@ def resource(key: str) -> Callable[[Step], Any]:
 
 
 def _kind(step: Step) -> Kind | None:
-    if step.attributes.get("gen_ai.tool.name") == "(merged tools)":  # Google ADK's summary of parallel calls
-        return None
     return _KINDS.get(str(step.attributes.get("gen_ai.operation.name")))
 
 

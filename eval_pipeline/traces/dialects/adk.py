@@ -1,0 +1,79 @@
+"""Google's Agent Development Kit. Its second schema is plain GenAI; the first has attributes of its own."""
+
+from dataclasses import replace
+from typing import Any
+
+from eval_pipeline.traces.dialects.genai import GENAI
+from eval_pipeline.traces.messages import Message, as_text, parsed, read_messages, result_text
+from eval_pipeline.traces.step import Kind, Step
+
+_PREFIX = "gcp.vertex.agent."
+_KINDS: dict[str, Kind] = {"call_llm": "model", "invocation": "agent"}
+
+
+def _recognises(step: Step) -> bool:
+    attributes = step.attributes
+    return (
+        step.span.scope == "gcp.vertex.agent"
+        or f"{_PREFIX}event_id" in attributes
+        or f"{_PREFIX}llm_request" in attributes
+    )
+
+
+def _kind(step: Step) -> Kind | None:
+    if step.attributes.get("gen_ai.tool.name") == "(merged tools)":  # a summary of parallel calls
+        return None
+    return _KINDS.get(step.span.name) or GENAI.kind(step)
+
+
+def _object(step: Step, name: str) -> dict[str, Any]:
+    value = parsed(step.attributes.get(_PREFIX + name))
+    return value if isinstance(value, dict) else {}
+
+
+def _config(step: Step) -> dict[str, Any]:
+    config = _object(step, "llm_request").get("config")
+    return config if isinstance(config, dict) else {}
+
+
+def _inputs(step: Step) -> list[Message]:
+    return read_messages(_object(step, "llm_request").get("contents"), "user") or GENAI.inputs(step)
+
+
+def _outputs(step: Step) -> list[Message]:
+    return read_messages(_object(step, "llm_response").get("content"), "assistant") or GENAI.outputs(step)
+
+
+def _definitions(step: Step) -> list[Any] | None:
+    groups = (group for group in _config(step).get("tools") or () if isinstance(group, dict))
+    return [tool for group in groups for tool in group.get("function_declarations") or ()] or None
+
+
+def _arguments(step: Step) -> Any:
+    """With content capture off both are `{}`, whereas a real result never is."""
+    return (
+        _object(step, "tool_call_args") if _object(step, "tool_response") else _object(step, "tool_call_args") or None
+    )
+
+
+def _result(step: Step) -> str | None:
+    response = _object(step, "tool_response")
+    return result_text(response["result"]) if response.keys() == {"result"} else as_text(response or None)
+
+
+ADK = replace(
+    GENAI,
+    name="Google ADK",
+    recognises=_recognises,
+    kind=_kind,
+    session_id=(f"{_PREFIX}session_id",),
+    inputs=_inputs,
+    outputs=_outputs,
+    system_prompt=(lambda step: _config(step).get("system_instruction"), *GENAI.system_prompt),
+    tool_definitions=(*GENAI.tool_definitions, _definitions),
+    call_id=(
+        lambda step: None if (given := step.attributes.get("gen_ai.tool.call.id")) == "<not specified>" else given,
+    ),
+    arguments=(*GENAI.arguments, _arguments),
+    result=(*GENAI.result, _result),
+)

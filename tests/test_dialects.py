@@ -1,0 +1,153 @@
+"""Other frameworks and containers: recordings of real runs with scripted models, and public trace files."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from eval_pipeline.traces.mapper import map_session
+from support.spans import Trace, read, session_of
+from support.strands_run import mapped, recording, scripted_agent
+
+RECORDED = sorted((Path(__file__).parent / "recorded").glob("*.gz"))
+CORPUS_FILES = [
+    *("otlp/strands-qa-search.jsonl", "otlp/adk-tempo-batches.json", "jaeger/adk-helm.json"),
+    *("jaeger/adk-k8s-no-tools.json", "console/langchain-traceloop-interrupted.log"),
+    *(f"span-dicts/{name}-live.json" for name in ("adk", "autogen", "claude", "pydantic-ai", "smolagents")),
+    *(f"span-dicts/openai-agents-{name}-{way}.json" for name in ("genai", "openinference") for way in ("live", "adot")),
+    "span-dicts/claude-adot.json",
+]
+
+
+@pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.name)
+def test_a_recorded_conversation(project, path):
+    assert project.cli("score", path).code == 0
+    session = project.lake.session("chat-1")
+    assert [(turn.input, turn.output, turn.complete) for turn in session.turns] == [
+        ("Weather in Oslo?", "It is 4 degrees in Oslo.", True),
+        ("And in Atlantis?", "I could not find Atlantis.", True),
+    ]
+    good, bad = session.tool_calls
+    assert (good.name, good.arguments, good.result, good.error) == ("get_weather", {"city": "Oslo"}, "4 degrees", None)
+    assert (bad.arguments, bad.error is not None) == ({"city": "Atlantis"}, True)
+    assert (session.agent, session.system_prompt) == ("forecaster", "You report the weather.")
+    assert (session.input_tokens, session.output_tokens, len(session.model_calls)) == (400, 40, 4)
+
+
+@pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.name)
+def test_a_turn_that_is_still_running_never_passes_for_a_finished_one(path):
+    spans = read(gzip.decompress(path.read_bytes()))  # in the order in which they ended
+    spans = [span for span in spans if span.trace_id == spans[-1].trace_id]
+    for count in range(1, len(spans)):
+        session = map_session("s", spans[:count], {})
+        assert not session.complete or (len(session.turns), session.output) == (1, "I could not find Atlantis."), count
+
+
+@pytest.mark.parametrize("name", CORPUS_FILES)
+def test_public_trace_files(project, corpus, name):
+    expected = json.loads((corpus / "expected.json").read_text())["traces"][f"traces/{name}"]
+    assert project.cli("score", corpus / "traces" / name).code == 0
+    assert project.sql("select count(*), count(distinct trace_id) from spans") == [
+        (expected["spans"], expected["traces"])
+    ]
+    assert [name for (name,) in project.sql("select name from tool_calls order by start_time, seq")] == expected[
+        "tool_calls"
+    ]
+    ((asked, answered, read_tokens, written_tokens),) = project.sql(
+        "select arg_min(input, start_time), arg_max(output, start_time), sum(input_tokens), sum(output_tokens) "
+        "from sessions"
+    )
+    assert asked is None if expected["first_user_text"] is None else expected["first_user_text"] in asked
+    assert answered is None if expected["final_answer_text"] is None else expected["final_answer_text"] in answered
+    if expected["input_tokens"] is not None:
+        assert (read_tokens, written_tokens) == (expected["input_tokens"], expected["output_tokens"])
+
+
+@pytest.mark.parametrize(
+    "name", ["console/monocle-adk.json", "sdk-json/any-agent-openai.json", "sdk-json/vercel-ai-v6-js-spans.json"]
+)
+def test_public_files_that_are_not_understood_say_so(project, corpus, name):
+    result = project.cli("score", corpus / "traces" / name)
+    assert result.code == 2 or "unknown dialect" in result.err
+    assert project.sql("select count(score) from scores") == [(0,)]
+
+
+@pytest.mark.parametrize("indent", [4, None])
+def test_the_sdks_console_output(indent):
+    with recording() as exporter:
+        scripted_agent("Hello.", system_prompt="Be kind.")("Hi")
+    spans = exporter.get_finished_spans()
+    session, exact = (
+        map_session("s", read("".join(span.to_json(indent) + "\n" for span in spans).encode()), {}),
+        mapped(spans),
+    )
+    assert (session.input, session.output, session.system_prompt) == ("Hi", "Hello.", "Be kind.")
+    assert (session.input_tokens, session.turns[0].trace_id) == (exact.input_tokens, exact.turns[0].trace_id)
+
+
+def test_a_jaeger_export():
+    def span(number, name, tags, **more):
+        tags = [{"key": key, "value": value} for key, value in tags.items()]
+        times = {"startTime": 1796126400_000000 + number, "duration": 2500}
+        return (
+            {"traceID": "abc", "spanID": str(number), "operationName": name, "tags": tags, "processID": "p"}
+            | times
+            | more
+        )
+
+    said = [{"fields": [{"key": "event", "value": "gen_ai.user.message"}, {"key": "content", "value": "Hi"}]}]
+    spans = [
+        span(1, "invoke_agent a", {"gen_ai.operation.name": "invoke_agent"}, logs=said),
+        span(
+            2,
+            "execute_tool pay",
+            {"gen_ai.operation.name": "execute_tool", "error": True},
+            references=[{"spanID": "1"}],
+        ),
+        span(3, "broken", {}, startTime="noon"),
+    ]
+    process = {"serviceName": "shop", "tags": [{"key": "service.version", "value": "3"}]}
+    *good, reject = read(json.dumps({"data": [{"spans": spans, "processes": {"p": process}}]}).encode())
+    session = map_session("s", good, {})
+    assert (session.input, session.agent_version, session.duration_ms, good[0].trace_id) == (
+        "Hi",
+        "3",
+        2.5,
+        "abc".zfill(32),
+    )
+    assert ([(call.name, call.error) for call in session.tool_calls], reject.location) == (
+        [("pay", "error")],
+        "1 (span 3)",
+    )
+
+
+def test_hand_made_vercel_spans():
+    trace = Trace()
+    usage = {"ai.usage.inputTokens": 60, "ai.usage.outputTokens": 6}
+    asked = {"ai.prompt": {"system": "Be brief.", "prompt": "Weather?"}, "ai.response.text": "Sunny."}
+    root = trace.span("ai.generateText", end=9, attributes={"ai.operationId": "ai.generateText"} | asked | usage)
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": [{"type": "text", "text": "Weather?"}]},
+    ]
+    model = {"ai.operationId": "ai.generateText.doGenerate", "ai.prompt.messages": messages}
+    trace.span("doGenerate", root, 1, 2, attributes=model | usage)
+    call = {"ai.toolCall.name": "weather", "ai.toolCall.args": {"city": "Oslo"}, "ai.toolCall.result": '"sun"'}
+    trace.span("ai.toolCall", root, 3, 4, attributes={"ai.operationId": "ai.toolCall"} | call)
+    session = session_of(trace.spans)
+    assert (session.input, session.output, session.system_prompt, session.input_tokens) == (
+        "Weather?",
+        "Sunny.",
+        "Be brief.",
+        60,
+    )
+    assert [(call.name, call.arguments, call.result) for call in session.tool_calls] == [
+        ("weather", {"city": "Oslo"}, "sun")
+    ]
+
+
+@pytest.mark.parametrize("answer", ['{"output": "yes", "confidence": 0.9}', '{"price": 1.10}', "42", "[1, 2]"])
+def test_a_structured_answer_is_not_taken_for_a_frameworks_state(answer):
+    attributes = {"openinference.span.kind": "AGENT", "input.value": "Hi", "output.value": answer}
+    assert session_of([Trace().span("run", attributes=attributes)]).output == answer
