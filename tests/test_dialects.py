@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from eval_pipeline.traces.mapper import map_session
-from support.spans import Trace, read, session_of
+from support.spans import Trace, read, said, session_of
 from support.strands_run import mapped, recording, scripted_agent
 
 RECORDED = sorted((Path(__file__).parent / "recorded").glob("*.gz"))
@@ -16,7 +16,9 @@ CORPUS_FILES = [
     *("jaeger/adk-k8s-no-tools.json", "console/langchain-traceloop-interrupted.log"),
     *(f"span-dicts/{name}-live.json" for name in ("adk", "autogen", "claude", "pydantic-ai", "smolagents")),
     *(f"span-dicts/openai-agents-{name}-{way}.json" for name in ("genai", "openinference") for way in ("live", "adot")),
-    "span-dicts/claude-adot.json",
+    *("span-dicts/claude-adot.json", "opensearch/data-prepper-no-genai.ndjson"),
+    *(f"langfuse/{name}.json" for name in ("autogen", "claude-agent", "crewai", "google-adk", "langgraph-python")),
+    *(f"langfuse/{name}.json" for name in ("openai-agents", "pydantic-ai", "strands", "vercel-aisdk")),
 ]
 
 
@@ -59,6 +61,7 @@ def test_public_trace_files(project, corpus, name):
         "from sessions"
     )
     assert asked is None if expected["first_user_text"] is None else expected["first_user_text"] in asked
+    assert asked == expected["first_user_text"] or not expected.get("first_user_text_exact")
     assert answered is None if expected["final_answer_text"] is None else expected["final_answer_text"] in answered
     if expected["input_tokens"] is not None:
         assert (read_tokens, written_tokens) == (expected["input_tokens"], expected["output_tokens"])
@@ -151,3 +154,67 @@ def test_hand_made_vercel_spans():
 def test_a_structured_answer_is_not_taken_for_a_frameworks_state(answer):
     attributes = {"openinference.span.kind": "AGENT", "input.value": "Hi", "output.value": answer}
     assert session_of([Trace().span("run", attributes=attributes)]).output == answer
+
+
+def test_an_input_that_is_some_object_gives_way_to_the_models_user_message():
+    trace = Trace()
+    root = trace.span("run", attributes={"openinference.span.kind": "AGENT", "input.value": '{"city": "Oslo"}'})
+    assert session_of(trace.spans).input == '{"city": "Oslo"}'
+    trace.model(root, inputs=[said("user", "Weather in Oslo?")])
+    assert session_of(trace.spans).input == "Weather in Oslo?"
+
+
+def test_a_page_of_langfuse_observations():
+    def observation(name, kind, parent, **more):
+        times = {"startTime": f"2026-12-01T12:00:0{len(name)}.000Z", "endTime": "2026-12-01T12:00:09.000Z"}
+        return {"id": name, "name": name, "traceId": "t", "type": kind, "parentObservationId": parent} | times | more
+
+    usage = {"input": 20, "input_cached_tokens": 80, "output": 5, "output_reasoning_tokens": 7, "total": 112}
+    page = [
+        observation("run", "SPAN", None, input='{"args": ["Pay it"]}', output="Declined.", version="7", userId="u"),
+        observation("chat", "GENERATION", "run", usageDetails=usage, costDetails={"total": 0.5}, model="m"),
+        observation(
+            "charge",
+            "TOOL",
+            "run",
+            input='{"sum": 5}',
+            level="ERROR",
+            statusMessage="no funds",
+            metadata={"attributes.gen_ai.tool.call.id": "c1"},
+        ),
+        observation("late", "SPAN", "run", startTime="soon"),
+    ]
+    *good, reject = read(json.dumps({"data": page, "meta": {}}).encode())
+    session = map_session("s", good, {})
+    assert (session.input, session.output, session.agent_version, session.user_id) == ("Pay it", "Declined.", "7", "u")
+    assert (session.input_tokens, session.model_calls[0].cached_input_tokens, session.output_tokens) == (100, 80, 12)
+    assert [(call.name, call.arguments, call.error, call.call_id) for call in session.tool_calls] == [
+        ("charge", {"sum": 5}, "no funds", "c1")
+    ]
+    assert (session.cost_usd, reject.location) == (0.5, "1 (observation 4)")
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"span.attributes.gen_ai@tool@name": "pay", "resource.attributes.service@name": "shop", "status.code": 2},
+        {
+            "attributes": {"gen_ai.tool.name": "pay"},
+            "resource": {"attributes": {"service.name": "shop"}},
+            "status": {"code": 2},
+        },
+        {"attributes": {"gen_ai.tool.name": "pay"}, "resource": {"service.name": "shop"}, "status": {"code": "Error"}},
+    ],
+    ids=["flat", "plain", "ss4o"],
+)
+def test_opensearch_documents(shape):
+    document = {
+        "traceId": "ab",
+        "spanId": "cd",
+        "parentSpanId": "",
+        "startTime": "2026-12-01T12:00:00.123456789Z",
+    } | shape
+    for container in (document, {"_source": document}, {"hits": {"hits": [{"_source": document}]}}):
+        (span,) = read(b'{"index": {}}\n' + json.dumps(container).encode())
+        assert (span.attributes, span.resource) == (b'{"gen_ai.tool.name":"pay"}', b'{"service.name":"shop"}')
+        assert (span.status, span.parent_span_id, span.start_time) == ("error", None, 1796126400_123456789)

@@ -7,18 +7,20 @@ from typing import IO
 
 import msgspec
 
-from eval_pipeline.traces import jaeger, otlp, span_dicts
+from eval_pipeline.traces import jaeger, langfuse, opensearch, otlp, span_dicts
 from eval_pipeline.traces.limits import TOO_DEEP
 from eval_pipeline.traces.records import Record, read_records
 from eval_pipeline.traces.span import Batch, Reject
 from eval_pipeline.traces.surrogates import mend_surrogates
 
-KNOWN_FORMATS = "OTLP (JSON or protobuf), Tempo or Jaeger exports, the SDK's console output or span dictionaries"
+KNOWN_FORMATS = (
+    "OTLP (JSON or protobuf), Tempo, Jaeger, Langfuse or OpenSearch exports, console output or span dictionaries"
+)
 
 # A file that opens with this many unreadable records is not a trace file with some damage.
 _PATIENCE = 1000
 # Each gives the spans of a JSON object, or None if it is not of its format.
-_OTHER_FORMATS = (jaeger.read, span_dicts.read)
+_OTHER_FORMATS = (jaeger.read, span_dicts.read, langfuse.read, opensearch.read)
 _ARRAY = re.compile(rb"\s*\[")
 _OTLP_OPENING = re.compile(rb'\s*\{\s*"resource_?spans"', re.IGNORECASE)
 

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from eval_pipeline.traces.span import Batch, Reject, Span, parse_time
+from eval_pipeline.traces.span import Batch, Reject, Span, parse_status, parse_time
 
 
 class _Tag(Struct):
@@ -66,7 +66,7 @@ def _span(span: _Span, processes: dict[str, _Process]) -> Span:
         {"name": str(fields.pop("event", "")), "attributes": fields}
         for fields in (_as_dict(log.fields) for log in span.logs or ())
     ]
-    code = str(tags.pop("otel.status_code", "")).lower()
+    status = parse_status(tags.pop("otel.status_code", None))
     message, scope = (
         tags.pop("otel.status_description", None),
         tags.pop("otel.scope.name", tags.get("otel.library.name")),
@@ -79,7 +79,7 @@ def _span(span: _Span, processes: dict[str, _Process]) -> Span:
         span.operation_name,
         parse_time(span.start_time * 1000),
         parse_time((span.start_time + span.duration) * 1000),
-        "error" if code == "error" or tags.get("error") is True else "ok" if code == "ok" else "unset",
+        "error" if tags.get("error") is True else status,
         str(message) if message else None,
         str(scope) if scope else None,
         msgspec.json.encode({"service.name": process.service_name, **_as_dict(process.tags)}),

@@ -21,7 +21,16 @@ MAPPING_VERSION = 1
 _NOT_METADATA = (
     *("gen_ai.", "telemetry.", "otel.", "error.", "event_loop.", "strands.", "system_prompt"),
     *("input.", "output.", "llm.", "openinference.", "traceloop.entity.", "traceloop.span.", "gcp.vertex."),
-    *("pydantic_ai.", "logfire.", "final_result", "ai.prompt", "ai.response.", "ai.usage.", *SESSION_ID_KEYS),
+    *(
+        "langfuse.observation.",
+        "pydantic_ai.",
+        "logfire.",
+        "final_result",
+        "ai.prompt",
+        "ai.response.",
+        "ai.usage.",
+        *SESSION_ID_KEYS,
+    ),
 )
 _MAX_METADATA_LENGTH = 1000
 

@@ -17,7 +17,7 @@ _BLOCK_KINDS = _MEDIA | {
 _MESSAGE_BODIES = ("parts", "content", "tool_calls")
 _ROLE_NAMES = {"human": "user", "ai": "assistant", "model": "assistant"}
 _ROLES = ("system", "developer", "user", "assistant", "tool", *_ROLE_NAMES)
-_CALL_IDS = ("toolUseId", "tool_use_id", "toolCallId", "id")
+_CALL_IDS = ("toolUseId", "tool_use_id", "toolCallId", "call_id", "id")
 # A block of one of these kinds either says so in `type`, or has its fields under that key.
 _REQUEST_KINDS = ("toolUse", "function_call", "tool_call", "tool_use", "tool-call")
 _RESULT_KINDS = ("toolResult", "function_response", "tool_call_response", "tool_result", "tool-result")
@@ -81,6 +81,12 @@ def chat_message(item: Any) -> dict[str, Any] | None:
         return {"role": item[0], "content": item[1]}
     if not isinstance(item, dict):
         return None
+    if item.get("type") in ("function_call", "function_call_output"):  # items of OpenAI's Responses API
+        answered = item["type"] == "function_call_output"
+        result = {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
+        return result if answered else {"role": "assistant", "tool_calls": [item]}
+    if item.keys() >= {"toolCallId", "toolName"}:  # a model's output in the Vercel AI SDK
+        return {"role": "assistant", "tool_calls": [item]}
     if "role" not in item:
         inner = item.get("kwargs" if "lc" in item else "data")
         item = inner if isinstance(inner, dict) else item
@@ -95,7 +101,8 @@ def read_chat_message(item: dict[str, Any], role: str) -> Message:
     if role == "tool" and (call_id := item.get("tool_call_id") or item.get("id")):
         return Message(role, results=[Result(as_text(call_id), result_text(content), _failed(item.get("status")))])
     message = _from_blocks(content, role) if isinstance(content, list) else Message(role, as_text(content))
-    calls = parsed(item.get("tool_calls"))
+    extra = item.get("additional_kwargs")
+    calls = parsed(item.get("tool_calls") or (extra.get("tool_calls") if isinstance(extra, dict) else None))
     message.requests += [_request(call) for call in calls if isinstance(call, dict)] if isinstance(calls, list) else ()
     return message
 
@@ -188,8 +195,8 @@ def _request(call: dict[str, Any]) -> Request:
 def _block_text(block: dict[str, Any]) -> str | None:
     """What a reader would see of a block: None for reasoning, cache markers and the like."""
     kind = str(block.get("type") or ("text" if "text" in block else next(iter(block), "")))
-    if kind in ("text", "json"):
-        return as_text(block.get(kind, block.get("content")))
+    if kind in ("text", "json", "input_text", "output_text"):
+        return as_text(_first(block, kind, "text", "content"))
     if kind == "guardContent" and isinstance(guarded := block.get(kind, block.get("content")), dict):
         text = guarded.get("text")
         return as_text(text.get("text") if isinstance(text, dict) else text)

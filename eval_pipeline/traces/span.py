@@ -1,6 +1,7 @@
 """The span as every source delivers it, and the record that could not be read."""
 
 import base64
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -11,6 +12,7 @@ from eval_pipeline.times import NS_PER_DAY, to_ns
 
 # A count of seconds, milliseconds or microseconds would otherwise pass as a moment in 1970.
 EARLIEST_NS, LATEST_NS = 365 * NS_PER_DAY, 2**63 - 1
+_BELOW_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
 
 
 class Span(Struct, gc=False, array_like=True):
@@ -49,13 +51,19 @@ def parse_id(text: str) -> str | None:
     return text.lower() if text.strip("0") else None
 
 
+def parse_status(code: object) -> str:
+    """A span's status, from OTLP's number or any spelling of its name."""
+    return {"ok": "ok", "1": "ok", "error": "error", "2": "error"}.get(str(code).lower().rpartition("_")[2], "unset")
+
+
 def parse_time(value: str | int | float) -> int:
     """Nanoseconds since 1970, from such a count or from ISO 8601 text."""
     try:
         ns = int(value)
     except (ValueError, OverflowError):
         try:
-            ns = to_ns(datetime.fromisoformat(str(value)))
+            finer = _BELOW_MICROSECONDS.search(str(value))  # which a datetime cannot hold
+            ns = to_ns(datetime.fromisoformat(str(value))) + (int(finer[1].ljust(3, "0")) if finer else 0)
         except ValueError:
             raise ValueError(f"the time {str(value)[:60]!r} is neither nanoseconds nor ISO 8601") from None
     if not EARLIEST_NS <= ns <= LATEST_NS:

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from eval_pipeline.traces.span import Batch, Reject, Span, parse_id, parse_time
+from eval_pipeline.traces.span import Batch, Reject, Span, parse_id, parse_status, parse_time
 
 
 class _Context(Struct):
@@ -60,7 +60,6 @@ def _span(value: Any, location: str) -> Span | Reject:
     except ValueError as error:
         return Reject(location, str(error))
     events = [{"name": each.get("event_name")} | each for each in span.events or span.span_events or ()]
-    code = str(status.code or status.status_code).lower().rpartition("_")[2]
     return Span(
         trace_id,
         span_id,
@@ -68,7 +67,7 @@ def _span(value: Any, location: str) -> Span | Reject:
         span.name or "",
         start,
         end,
-        {"ok": "ok", "1": "ok", "error": "error", "2": "error"}.get(code, "unset"),
+        parse_status(status.code or status.status_code),
         status.message or status.description or None,
         str(span.scope["name"]) if span.scope and span.scope.get("name") else None,
         msgspec.json.encode(resource["attributes"] if isinstance(resource.get("attributes"), dict) else resource),

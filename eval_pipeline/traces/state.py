@@ -4,11 +4,20 @@ from typing import Any
 
 from eval_pipeline.traces.messages import Message, as_text, chat_message, parsed, read_chat_message, result_text
 
-# The keys under which frameworks keep what was said, best first.
-_WRAPPERS = {
-    "user": ("messages", "inputs", "new_message", "input", "prompt", "task", "question", "query"),
-    "assistant": ("messages", "outputs", "output"),
-}
+# The role of an input that is some object of the application's. It is the last resort for the user's words.
+STATE = "state"
+# The keys under which frameworks keep what the user said, best first.
+_INPUT_KEYS = ("messages", "contents", "inputs", "new_message", "input", "prompt", "task", "question", "query")
+# An answer can be an object with any fields, so one is opened only if it has all the keys of a known wrapper.
+_OUTPUT_WRAPPERS = (
+    ("messages",),
+    ("outputs", "kwargs"),
+    ("output", "input"),
+    ("output", "object", "usage"),
+    ("message", "index"),
+    ("content", "usage_metadata"),
+    ("raw", "json_dict"),
+)
 _MAX_WRAPPERS = 4
 
 
@@ -16,16 +25,22 @@ def read_state(recorded: Any, role: str) -> list[Message]:
     """The messages in a value or its JSON. With none, the innermost value is one message, as it was written."""
     value = parsed(recorded)
     for _ in range(_MAX_WRAPPERS):
-        items = value if isinstance(value, list) else [value]
-        if found := list(filter(None, map(chat_message, items))):
+        if found := list(filter(None, map(chat_message, value if isinstance(value, list) else [value]))):
             return [read_chat_message(item, role) for item in found]
-        key = next((key for key in _WRAPPERS[role] if key in value), None) if isinstance(value, dict) else None
-        if key is None or (
-            role == "assistant" and key != "messages" and value.keys() - {key, "kwargs", "input", "chat_history"}
-        ):
-            break  # an answer can be an object with an `output` among its other fields
-        recorded = value = value[key]
+        if not isinstance(value, dict) or (inner := _unwrap(value, role)) is value:
+            break
+        recorded = value = inner
+    if isinstance(value, dict) and role == "user":
+        role = STATE
     return [] if value is None else [Message(role, value if isinstance(value, str) else as_text(recorded))]
+
+
+def _unwrap(value: dict[str, Any], role: str) -> Any:
+    if role != "user":
+        return next((value[keys[0]] for keys in _OUTPUT_WRAPPERS if all(key in value for key in keys)), value)
+    if isinstance(arguments := value.get("args"), list) and len(arguments) == 1:  # a Python call
+        return arguments[0]
+    return next((value[key] for key in _INPUT_KEYS if key in value), value)
 
 
 def tool_output(recorded: Any) -> str | None:

@@ -74,6 +74,7 @@ class Step(msgspec.Struct, eq=False):
     echoes: "tuple[Step, ...]" = ()  # other instrumentations' records of the same work
     chain: bool = False  # it is taken for an agent only because no agent is above it
     damaged: bool = False  # its events were asked for, and could not be read
+    original: "Step | None" = None  # for a span that a backend reshaped: as its own instrumentation reads it
     _events: list[tuple[str, dict[str, Any]]] | None = None
     _inputs: list[Message] | None = None
 
@@ -105,6 +106,9 @@ class Step(msgspec.Struct, eq=False):
             except (ValueError, RecursionError):
                 self._events, self.damaged = [], True
         return self._events
+
+    def replace_events(self, events: list[tuple[str, dict[str, Any]]]) -> None:
+        self._events = events
 
     def event(self, name: str) -> dict[str, Any] | None:
         """The attributes of the first event with this name."""

@@ -11,6 +11,7 @@ from eval_pipeline.times import to_datetime
 from eval_pipeline.traces.grouping import TurnSteps
 from eval_pipeline.traces.messages import Message
 from eval_pipeline.traces.session import AgentRun, ModelCall, Turn, whole_sum
+from eval_pipeline.traces.state import STATE
 from eval_pipeline.traces.step import Step
 from eval_pipeline.traces.tool_calls import hides_tool_calls, read_tool_calls, read_tool_definitions
 
@@ -34,6 +35,9 @@ def build_turn(index: int, group: TurnSteps, prices: Mapping[str, Price]) -> Tur
     for own, run in zip(reversed(work), reversed(runs), strict=True):  # deepest first, so that words pass upwards
         if own.inner:
             _speak_through(run, runs[own.inner[0]], runs[max(reversed(own.inner), key=lambda at: _end(work[at]))], own)
+
+    if runs[0].input is None and root:
+        runs[0].input = next((message.text for message in root.inputs() if message.role == STATE), None)
 
     models, tools, model_calls = [], [], []
     for step in group.steps:
@@ -73,7 +77,9 @@ def _end(work: _Work) -> float:
 
 def _speak_through(run: AgentRun, first: AgentRun, last: AgentRun, own: _Work) -> None:
     """Fills in an orchestrator from the first of its agents to start and the last to end."""
-    if run.input is None and not own.voice:  # a bare wrapper: the user addressed the agent inside it
+    if not own.voice and (
+        run.input is None or (own.agent and own.agent.chain)
+    ):  # a bare wrapper: the user addressed the agent inside it
         run.name, run.system_prompt, run.tools = first.name or run.name, first.system_prompt, first.tools
     run.input = first.input if run.input is None else run.input
     if run.output is None and not run.error:
