@@ -2,11 +2,15 @@
 
 import gzip
 import json
+import random
 from pathlib import Path
 
 import pytest
 
+from eval_pipeline.traces.formats import UnknownFormatError
 from eval_pipeline.traces.mapper import map_session
+from eval_pipeline.traces.session import decode_session, encode_session
+from eval_pipeline.traces.span import Span
 from support.spans import Trace, read, said, session_of
 from support.strands_run import mapped, recording, scripted_agent
 
@@ -218,3 +222,31 @@ def test_opensearch_documents(shape):
         (span,) = read(b'{"index": {}}\n' + json.dumps(container).encode())
         assert (span.attributes, span.resource) == (b'{"gen_ai.tool.name":"pay"}', b'{"service.name":"shop"}')
         assert (span.status, span.parent_span_id, span.start_time) == ("error", None, 1796126400_123456789)
+
+
+def scrambled(value, rng):
+    """Some values, inside JSON strings too, swapped for ones of another type."""
+    if rng.random() < 0.02:
+        return rng.choice([None, 0, 1.5, True, "", [], {}, [[]], [{}], {"role": "user"}, {"type": []}, 10**30])
+    if isinstance(value, dict):
+        return {key: scrambled(each, rng) for key, each in value.items()}
+    if isinstance(value, list):
+        return [scrambled(each, rng) for each in value]
+    if isinstance(value, str) and value.startswith(('{"', '[{"')):
+        return json.dumps(scrambled(json.loads(value), rng))
+    return value
+
+
+@pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.name)
+def test_values_of_the_wrong_type_never_stop_a_day(path):
+    rng, document, mapped_some = random.Random(1), json.loads(gzip.decompress(path.read_bytes())), 0
+    for _ in range(150):
+        try:
+            spans = [each for each in read(json.dumps(scrambled(document, rng)).encode()) if isinstance(each, Span)]
+        except UnknownFormatError:
+            continue
+        if spans:
+            session = map_session("s", spans, {})
+            assert decode_session(encode_session(session)) == session
+            mapped_some += 1
+    assert mapped_some > 50

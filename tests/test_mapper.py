@@ -161,6 +161,17 @@ def test_several_invocations_under_one_request_are_several_turns():
     ]
 
 
+@pytest.mark.parametrize("later_turns", [1, 2])
+def test_a_tool_called_directly_before_the_first_turn_belongs_to_it(later_turns):
+    spans = [Trace("2026-12-01T11:59:00").tool(None, "warm_up")]
+    spans += [span for minute in range(later_turns) for span in turn(at=f"2026-12-01T12:0{minute}:00")]
+    session = session_of(spans)
+    assert (len(session.turns), [(call.name, call.turn) for call in session.tool_calls]) == (
+        later_turns,
+        [("warm_up", 0)],
+    )
+
+
 def test_background_work_is_no_turn():
     trace = Trace(at="2026-12-01T12:30:00")
     strands = {"gen_ai.system": "strands-agents"}

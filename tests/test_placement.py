@@ -209,3 +209,12 @@ def test_any_order_split_or_repetition_gives_the_same_tables(clean_tables, spans
         project.write("rest.jsonl", spans)
         project.run_days("2026-12-01", "2026-12-09")
         assert project.tables() == clean_tables
+
+
+def test_one_session_that_cannot_be_mapped_does_not_stop_its_day(project):
+    overflowing = lines(turn(session="bad", note="HERE")).replace(b'"HERE"', b"1e999")
+    deep = Trace(session="deep")
+    deep.tool(deep.agent(), "a", arguments="[" * 950 + "]" * 950)
+    result = project.cli("score", project.write("a.jsonl", overflowing + lines(deep.spans)))
+    assert (result.code, "The session 'bad' could not be read" in result.err) == (0, True)
+    assert project.sql("select session_id, n_turns from sessions order by all") == [("bad", 0), ("deep", 1)]

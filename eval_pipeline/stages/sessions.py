@@ -1,11 +1,11 @@
 """Spans to the tables of sessions. Only sessions whose spans changed are mapped again."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,13 @@ from eval_pipeline.stages.gather import gather
 from eval_pipeline.stages.placement import place
 from eval_pipeline.stages.session_rows import SESSION_TABLES, Rows, add_rows
 from eval_pipeline.stages.trace_index import TraceIndex
+from eval_pipeline.times import to_datetime
 from eval_pipeline.traces.mapper import MAPPING_VERSION, map_session
+from eval_pipeline.traces.session import Session
+from eval_pipeline.traces.span import Span
+from eval_pipeline.user_code import describe
+
+log = logging.getLogger(__name__)
 
 # Days are placed together, which is quicker than one by one, up to these bounds on memory and open locks.
 _GROUP_DAYS = 32
@@ -122,7 +128,7 @@ def _remove_departed(store: Store, plan: _Plan) -> None:
         _keep_only(store, table, plan.day, plan.digests.keys())
 
 
-def _keep_only(store: Store, table: Table, day: date, session_ids: Any) -> None:
+def _keep_only(store: Store, table: Table, day: date, session_ids: Collection[str]) -> None:
     old = Snapshot.of(store, table, table.path(day))
     if any(each not in session_ids for each in old.read(["session_id"])["session_id"].unique().to_pylist()):
         replace(store, table, table.path(day), rows_of(old, session_ids))
@@ -151,7 +157,7 @@ def _build(index: TraceIndex, plan: _Plan, prices: Mapping[str, Price], advance:
             rows: Rows = {table: [] for table in SESSION_TABLES}
             for number, spans in batch.items():
                 session_id = ids[number]
-                digest = add_rows(rows, map_session(session_id, spans, prices), named[number], plan.digests[session_id])
+                digest = add_rows(rows, _mapped(session_id, spans, prices), named[number], plan.digests[session_id])
                 if digest == content.get(session_id, -1):
                     same_content.add(session_id)
             n_bytes = sum(len(row[1] or b"") for row in rows[TRANSCRIPTS])
@@ -163,6 +169,19 @@ def _build(index: TraceIndex, plan: _Plan, prices: Mapping[str, Price], advance:
             draft.publish(store, table.path(day), plan.stamp)
     advance(0 if ids else 1)
     return len(ids)
+
+
+def _mapped(session_id: str, spans: list[Span], prices: Mapping[str, Price]) -> Session:
+    """One session that cannot be mapped is counted as unknown, and does not stop its day."""
+    try:
+        return map_session(session_id, spans, prices)
+    except Exception as error:
+        log.warning("The session %r could not be read: %s", session_id, describe(error))
+        first = min(spans, key=lambda span: (span.start_time, span.source))
+        traces = len({span.trace_id for span in spans})
+        return Session(
+            session_id=session_id, start_time=to_datetime(first.start_time), source=first.source, unknown_traces=traces
+        )
 
 
 def _work(

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date
 from functools import cache
+from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -27,6 +29,7 @@ INDEX = Table(
     | {"trace_hash": INT, "key_hash": INT},
 )
 _SPAN_COLUMNS = ["trace_id", "span_id", "parent_span_id", "start_ns", "end_ns", "size", "digest"]
+_GROUPS_A_SUMMARY = 32
 _HASHES = ["trace_hash", "key_hash"]
 
 
@@ -82,7 +85,9 @@ class TraceIndex:
         if index.stamp == stamp:
             return index
         with self.store.lock([f"index-{day}"]):
-            replace(self.store, INDEX, INDEX.path(day), map(summarise, self.spans(day)), stamp)
+            groups = self.spans(day)
+            batches = iter(lambda: list(islice(groups, _GROUPS_A_SUMMARY)), [])
+            replace(self.store, INDEX, INDEX.path(day), (summarise(pa.concat_tables(each)) for each in batches), stamp)
             return Snapshot.of(self.store, INDEX, INDEX.path(day))
 
 
@@ -106,13 +111,14 @@ def _id_decoder(keys: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
 
 
 def _stated_ids(attributes: pa.Array | pa.ChunkedArray) -> pa.Array:
-    decoded = map(_id_decoder(SESSION_ID_KEYS).decode, attributes.cast(pa.binary()).to_pylist())
-    stated = map(msgspec.structs.astuple, decoded)
-    return pa.array([ids[0] if ids[0] and type(ids[0]) is str else _first_id(ids) for ids in stated], pa.string())
-
-
-def _first_id(values: tuple[Any, ...]) -> str | None:
-    return next(filter(None, map(as_text, values)), None)
+    decoder = _id_decoder(SESSION_ID_KEYS)
+    decoded = decoder.decode_lines(b"\n".join(attributes.cast(pa.binary()).to_pylist()))
+    found = pa.nulls(len(decoded), pa.string())
+    for name in decoder.type.__struct_fields__:
+        if found.null_count and (values := list(map(attrgetter(name), decoded))).count(None) < len(values):
+            texts = [(each if type(each) is str else as_text(each)) or None for each in values]
+            found = pc.coalesce(found, pa.array(texts, pa.string()))
+    return found
 
 
 def _hash(texts: pa.ChunkedArray) -> NDArray[np.int64]:

@@ -38,7 +38,8 @@ def group_turns(traces: Iterable[list[Step]]) -> list[TurnSteps]:
         else:
             turns.append(group)
     if len(turns) > 1 and _only_tools(turns[0]):
-        turns[1].steps[:0] = turns.pop(0).steps
+        early = turns.pop(0)
+        turns[0].steps[:0] = early.steps
     return turns
 
 

@@ -46,7 +46,8 @@ def read(value: dict[str, Any], location: str) -> Batch | None:
     if not isinstance(items, list) or not any(map(_is_observation, items)):
         return None
     outer = value.get("trace", value)
-    trace = msgspec.convert(outer if "observations" in value and "id" in outer else {"id": ""}, _Trace)
+    described = "observations" in value and isinstance(outer, dict) and "id" in outer
+    trace = msgspec.convert(outer, _Trace) if described else _Trace(id="")
     found: list[Span | Reject] = []
     for number, item in enumerate(items, 1):
         try:

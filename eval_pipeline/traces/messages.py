@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from eval_pipeline.traces.limits import MAX_DEPTH, text_problem
 from eval_pipeline.traces.surrogates import mend_surrogates
 
 _decode = msgspec.json.Decoder().decode
@@ -51,6 +52,8 @@ def parsed(value: Any) -> Any:
     """The value inside a JSON string, or the value itself. Content that was redacted is None."""
     if not isinstance(value, str):
         return value
+    if len(value) > 2 * MAX_DEPTH and value.count("[") + value.count("{") > MAX_DEPTH and text_problem(value.encode()):
+        return value  # too deep to be stored as a structure, so it stays text
     try:
         return _decode(value)
     except (ValueError, RecursionError):

@@ -45,8 +45,12 @@ def _outputs(step: Step) -> list[Message]:
 
 
 def _definitions(step: Step) -> list[Any] | None:
-    groups = (group for group in _config(step).get("tools") or () if isinstance(group, dict))
-    return [tool for group in groups for tool in group.get("function_declarations") or ()] or None
+    groups = _objects(_config(step).get("tools"))
+    return [tool for group in groups for tool in _objects(group.get("function_declarations"))] or None
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 def _arguments(step: Step) -> Any:

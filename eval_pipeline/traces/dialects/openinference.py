@@ -52,7 +52,9 @@ def _side(step: Step, side: str, role: str) -> list[Message]:
 
 def _arguments(step: Step) -> Any:
     arguments = parsed(step.attributes.get("input.value"))
-    if isinstance(arguments, dict) and "kwargs" in arguments and "args" in arguments:  # a Python call, as it was made
+    if (
+        isinstance(arguments, dict) and isinstance(arguments.get("kwargs"), dict) and "args" in arguments
+    ):  # a Python call, as it was made
         return {"args": arguments["args"], **arguments["kwargs"]} if arguments["args"] else arguments["kwargs"]
     return arguments
 
