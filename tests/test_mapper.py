@@ -273,3 +273,14 @@ def test_a_summary_of_parallel_calls_is_no_call():
     for number, name in enumerate(["a", "b", "(merged tools)"]):
         trace.tool(root, name, 2 + number, **{"gcp.vertex.agent.event_id": "e"})
     assert [call.name for call in session_of(trace.spans).tool_calls] == ["a", "b"]
+
+
+@pytest.mark.parametrize("dialect", [{}, {"openinference.span.kind": "AGENT"}])
+def test_message_json_that_a_length_limit_cut_is_not_an_answer(dialect):
+    cut = '[{"role": "assistant", "parts": [{"type": "text", "content": "A long ans'
+    assert session_of(turn(**{"gen_ai.output.messages": cut, "output.value": cut}, **dialect)).output is None
+
+
+def test_a_nan_from_pythons_json_costs_only_itself():
+    session = session_of(turn(score=float("nan")))
+    assert (session.output, session.metadata["score"]) == ("Hello", None)

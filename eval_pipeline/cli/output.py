@@ -68,7 +68,7 @@ def print_table(names: Sequence[str], rows: Sequence[Sequence[str]], right: Sequ
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), pad_edge=False, show_edge=False)
     for at, name in enumerate(names):
         table.add_column(Text(printable(name)), justify="right" if right and right[at] else "left", overflow="fold")
     for row in rows:

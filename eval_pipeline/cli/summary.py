@@ -9,7 +9,7 @@ from eval_pipeline.errors import IncompleteError
 if TYPE_CHECKING:
     from eval_pipeline.outcome import Outcome
 
-_HEADINGS = ("evaluator", "mean", "95% interval", "pass rate", "scored", "coverage", "n/a", "errors")
+_HEADINGS = ("evaluator", "mean", "95% CI", "passed", "scored", "coverage", "n/a", "errors")
 
 
 def report(outcome: "Outcome", format: Format) -> None:
@@ -41,7 +41,7 @@ def _cells(row: dict[str, Any]) -> list[str]:
     return [
         row["evaluator"],
         shown("{:.3f}", "mean"),
-        shown("{:.2f} to {:.2f}", "ci_low", "ci_high"),
+        shown("{:.2f}-{:.2f}", "ci_low", "ci_high"),
         shown("{:.1%}", "pass_rate"),
         shown("{:,}", "n_scored"),
         shown("{:.1%}", "coverage"),

@@ -73,7 +73,7 @@ def _read_record(record: Record) -> Batch | Reject:
     except ValueError as error:
         if record.protobuf:
             return Reject(location, str(error))
-        if mended := mend_surrogates(bytes(record.data)):
+        if mended := mend_surrogates(bytes(record.data)) or _without_nan(bytes(record.data)):
             return _read_record(Record(record.number, mended, multiline=record.multiline))
         return _explain(record, error)
 
@@ -100,6 +100,16 @@ def _read_array(data: bytes | memoryview, location: str) -> Batch | Reject:
     if results and all(isinstance(result, Reject) for result in results):
         return results[0]
     return [each for result in results for each in ([result] if isinstance(result, Reject) else result)]
+
+
+def _without_nan(data: bytes) -> bytes | None:
+    """Python writes NaN and Infinity, which are not JSON. The text with null for them, or None if it has none."""
+    found: list[str] = []
+    try:
+        value = json.loads(data, parse_constant=found.append)
+    except (ValueError, RecursionError):
+        return None
+    return json.dumps(value).encode() if found else None
 
 
 def _explain(record: Record, error: ValueError) -> Reject:

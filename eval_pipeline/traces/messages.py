@@ -1,5 +1,6 @@
 """Reads message content by its shape: GenAI or Gemini parts, Bedrock or Anthropic blocks, or chat messages."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ from msgspec import Struct
 from eval_pipeline.traces.limits import MAX_DEPTH, text_problem
 from eval_pipeline.traces.surrogates import mend_surrogates
 
+_MESSAGE_JSON = re.compile(r'\[\{"(role|parts|text|type|content)": ?["\[]|\{"(messages|inputs|outputs)": ?[\[{]')
 _decode = msgspec.json.Decoder().decode
 HIDDEN = ("[REDACTED]", "__REDACTED__")
 _MEDIA = frozenset({"image", "document", "video", "audio", "blob", "file", "uri", "image_url"})
@@ -62,6 +64,11 @@ def parsed(value: Any) -> Any:
         return None if value in HIDDEN else value
 
 
+def is_cut(value: Any) -> bool:
+    """Whether what `parsed` gave back is message JSON that a length limit cut short, and so is nobody's words."""
+    return isinstance(value, str) and _MESSAGE_JSON.match(value) is not None
+
+
 def as_text(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return None if value in HIDDEN else value
@@ -71,7 +78,7 @@ def as_text(value: Any) -> str | None:
 def read_messages(value: Any, role: str) -> list[Message]:
     """A list of messages, or the JSON of one. Anything else is a single message in the given role."""
     items = parsed(value)
-    if items is None or items == []:
+    if items is None or items == [] or is_cut(items):
         return []
     if found := list(filter(None, map(chat_message, items if isinstance(items, list) else [items]))):
         return [read_chat_message(item, role) for item in found]
@@ -117,7 +124,7 @@ def read_content(value: Any, role: str) -> Message:
         return Message(role, text)
     if isinstance(blocks, list) and any(map(_is_block, blocks)):
         return _from_blocks(blocks, role)
-    return Message(role, as_text(value))
+    return Message(role, None if is_cut(blocks) else as_text(value))
 
 
 def result_text(value: Any) -> str | None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from eval_pipeline.traces.messages import Message, as_text, chat_message, parsed, read_chat_message, result_text
+from eval_pipeline.traces.messages import Message, as_text, chat_message, is_cut, parsed, read_chat_message, result_text
 
 # The role of an input that is some object of the application's. It is the last resort for the user's words.
 STATE = "state"
@@ -24,6 +24,8 @@ _MAX_WRAPPERS = 4
 def read_state(recorded: Any, role: str) -> list[Message]:
     """The messages in a value or its JSON. With none, the innermost value is one message, as it was written."""
     value = parsed(recorded)
+    if is_cut(value):
+        return []
     for _ in range(_MAX_WRAPPERS):
         if found := list(filter(None, map(chat_message, value if isinstance(value, list) else [value]))):
             return [read_chat_message(item, role) for item in found]
