@@ -47,7 +47,7 @@ def from_rows(table: Table, rows: Sequence[Sequence[Any]]) -> pa.Table:
 
 
 def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    if pa.types.is_timestamp(kind):  # Arrow asks each datetime for its offset, which takes five times as long
+    if pa.types.is_timestamp(kind):  # Arrow asks each datetime for its offset, which is slower
         return pa.array([value - EPOCH for value in values], pa.duration("us")).view(kind)
     return pa.array(values, kind)
 

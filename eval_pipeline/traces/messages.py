@@ -80,9 +80,13 @@ def read_messages(value: Any, role: str) -> list[Message]:
     items = parsed(value)
     if items is None or items == [] or is_cut(items):
         return []
-    if found := list(filter(None, map(chat_message, items if isinstance(items, list) else [items]))):
-        return [read_chat_message(item, role) for item in found]
-    return [read_content(value, role)]
+    return messages_in(items, role) or [read_content(value, role)]
+
+
+def messages_in(value: Any, role: str) -> list[Message]:
+    """The messages in a decoded list, or the one that the value is. Empty if there are none."""
+    found = filter(None, map(chat_message, value if isinstance(value, list) else [value]))
+    return [read_chat_message(item, role) for item in found]
 
 
 def chat_message(item: Any) -> dict[str, Any] | None:

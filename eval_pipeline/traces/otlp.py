@@ -1,16 +1,17 @@
 """OTLP/JSON to spans. Attribute strings and events are passed on undecoded."""
 
 import re
+from functools import lru_cache
 from typing import Annotated, Any, Generic, TypeVar, cast
 
 import msgspec
 from msgspec import Raw, Struct
 
-from eval_pipeline.traces.span import EARLIEST_NS, LATEST_NS, Reject, Span, parse_id, parse_time
+from eval_pipeline.traces.span import EARLIEST_NS, LATEST_NS, Reject, Span, parse_id, parse_status, parse_time
 
 SpanT = TypeVar("SpanT")
 TimeT = TypeVar("TimeT")
-_STATUS = {1: "ok", 2: "error", "STATUS_CODE_OK": "ok", "STATUS_CODE_ERROR": "error"}
+_status = lru_cache(maxsize=16)(parse_status)
 _ABSENT = cast(Raw, None)
 _encode = msgspec.json.encode
 
@@ -172,7 +173,7 @@ def _span(span: _Span[int], scope: str | None, resource: bytes) -> Span:
         span.name or "",
         span.start_time_unix_nano,
         span.end_time_unix_nano,
-        _STATUS.get(status.code, "unset") if status else "unset",
+        _status(status.code) if status else "unset",
         (status.message or None) if status else None,
         scope,
         resource,

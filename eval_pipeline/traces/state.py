@@ -2,7 +2,15 @@
 
 from typing import Any
 
-from eval_pipeline.traces.messages import Message, as_text, chat_message, is_cut, parsed, read_chat_message, result_text
+from eval_pipeline.traces.messages import (
+    Message,
+    as_text,
+    chat_message,
+    is_cut,
+    messages_in,
+    parsed,
+    result_text,
+)
 
 # The role of an input that is some object of the application's. It is the last resort for the user's words.
 STATE = "state"
@@ -27,8 +35,8 @@ def read_state(recorded: Any, role: str) -> list[Message]:
     if is_cut(value):
         return []
     for _ in range(_MAX_WRAPPERS):
-        if found := list(filter(None, map(chat_message, value if isinstance(value, list) else [value]))):
-            return [read_chat_message(item, role) for item in found]
+        if found := messages_in(value, role):
+            return found
         if not isinstance(value, dict) or (inner := _unwrap(value, role)) is value:
             break
         recorded = value = inner

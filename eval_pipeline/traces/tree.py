@@ -37,11 +37,11 @@ def _link(by_id: dict[str, Step]) -> list[Step]:
     """Sets `above` and `missing_parent`, and returns the steps with each parent before its children."""
     linked: dict[str | None, Step] = {}
     for span_id, step in by_id.items():
-        parent_id = step.span.parent_span_id
-        if parent_id in linked and span_id not in linked:
-            linked[span_id] = _attach(step, linked[parent_id])
-            continue
         if span_id in linked:
+            continue
+        parent_id = step.span.parent_span_id
+        if parent_id in linked:
+            linked[span_id] = _attach(step, linked[parent_id])
             continue
         path = {span_id: step}
         # Clocks differ between services, so a child can start before its parent. Ids can even form a loop.

@@ -77,9 +77,8 @@ def _end(work: _Work) -> float:
 
 def _speak_through(run: AgentRun, first: AgentRun, last: AgentRun, own: _Work) -> None:
     """Fills in an orchestrator from the first of its agents to start and the last to end."""
-    if not own.voice and (
-        run.input is None or (own.agent and own.agent.chain)
-    ):  # a bare wrapper: the user addressed the agent inside it
+    bare_wrapper = not own.voice and (run.input is None or (own.agent and own.agent.chain))
+    if bare_wrapper:  # the user addressed the agent inside it
         run.name, run.system_prompt, run.tools = first.name or run.name, first.system_prompt, first.tools
     run.input = first.input if run.input is None else run.input
     if run.output is None and not run.error:
