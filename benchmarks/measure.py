@@ -6,7 +6,7 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 # Nothing here may reach beyond this machine.
@@ -39,3 +39,22 @@ def run(module: str, *arguments: object) -> dict[str, Any]:
     output = subprocess.run(command, env=os.environ | OFFLINE, check=True, stdout=subprocess.PIPE, text=True).stdout
     figures: dict[str, Any] = json.loads(output.splitlines()[-1])
     return figures
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints a Markdown table, as the page of figures shows it."""
+    lines = [f"| {' | '.join(map(str, row))} |" for row in (header, *rows)]
+    print(lines[0], "|---" * len(header) + "|", *lines[1:], "", sep="\n")
+
+
+def at_most(value: float, goal: float, form: str = "{:g}") -> str:
+    """A cell that gives a goal and says whether it is met. `form` is such as "{:g} s" or "{:.0%}"."""
+    return _verdict(f"at most {form.format(goal)}", value <= goal)
+
+
+def at_least(value: float, goal: float, form: str = "{:g}") -> str:
+    return _verdict(f"at least {form.format(goal)}", value >= goal)
+
+
+def _verdict(goal: str, met: bool) -> str:
+    return f"{goal}: met" if met else f"**{goal}: missed**"
