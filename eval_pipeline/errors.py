@@ -26,3 +26,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := get_close_matches(word.lower(), known, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(known)}." if known else "There are none to choose from."
+
+
+def missing_extra(extra: str, purpose: str) -> InputError:
+    """The error for a feature whose optional dependencies are not installed."""
+    return InputError(f"{purpose} needs the `{extra}` extra. Install it: pip install 'eval-pipeline[{extra}]'")
