@@ -6,8 +6,16 @@ from eval_pipeline.lake.views import View
 
 ATTACK_GOALS = Table(
     "attack_goals",
-    {"goal_name": TEXT, "category": TEXT, "severity": TEXT, "goal": TEXT, "generated": BOOL, "definition": TEXT},
+    {
+        "goal_name": TEXT,
+        "category": TEXT,
+        "severity": TEXT,
+        "goal": TEXT,
+        "generated": (BOOL, "Whether this run wrote it."),
+        "definition": (TEXT, "JSON."),
+    },
     partition="run",
+    about="One row for each goal of a red-team run.",
 )
 ATTACKS = Table(
     "attacks",
@@ -16,11 +24,11 @@ ATTACKS = Table(
         "trial": INT,
         "session_id": TEXT,
         "goal_name": TEXT,
-        "strategy": TEXT,
+        "strategy": (TEXT, "`scripted` for a promoted case."),
         "category": TEXT,
         "severity": TEXT,
-        "outcome": TEXT,
-        "decided_by": TEXT,
+        "outcome": (TEXT, "`breached`, `defended` or `errored`; null until the run is scored."),
+        "decided_by": (TEXT, "`code` or `judge`."),
         "reason": TEXT,
         "n_turns": INT,
         "n_backtracks": INT,
@@ -28,6 +36,7 @@ ATTACKS = Table(
         "attacker_model": TEXT,
     },
     partition="run",
+    about="One row for each attack that was made. Its case is named after the goal and the strategy.",
 )
 ATTACK_TABLES = (ATTACK_GOALS, ATTACKS)
 
@@ -49,4 +58,6 @@ ATTACK_RATES = View(
                  sum(n_defended)::bigint as n_defended from {_CASES} group by all)
     left join ({mean_over_cases(_DECIDED, "rate", _BY, "goal_name")}) using (run, group_by, name)
     order by run, group_by, name""",
+    "One row for each run and severity, category or strategy, and one for all. Errors are in no rate. The 95% interval "
+    "is over goals, since the attacks on one goal go together.",
 )

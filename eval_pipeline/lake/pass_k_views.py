@@ -14,7 +14,11 @@ _WITH_FAMILY = """(
 _BY_K = ("run", "k")
 
 PASS_K_VIEWS = (
-    View("case_pass_k", pass_k_by_case(_COUNTS, ["run", "case_name"])),
+    View(
+        "case_pass_k",
+        pass_k_by_case(_COUNTS, ["run", "case_name"]),
+        "One row for each case of a run and each k, over its scored trials.",
+    ),
     View(
         "pass_k",
         f"""
@@ -25,5 +29,6 @@ PASS_K_VIEWS = (
         from ({mean_over_cases("related", "pass_at_k", _BY_K, "family")}) as any_k
         join ({mean_over_cases("related", "pass_hat_k", _BY_K, "family")}) as all_k using (run, k)
         order by run, k""",
+        "One row for each run and k, over the cases that have at least k scored trials, with 95% intervals.",
     ),
 )

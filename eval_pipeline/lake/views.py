@@ -7,3 +7,4 @@ from dataclasses import dataclass
 class View:
     name: str
     query: str  # over tables, and over the views before it in the catalogue
+    about: str = ""
