@@ -40,22 +40,39 @@ def _day(value: Any) -> date:
 
 class Config(Settings):
     lake: Text = "lake"
+    """The folder of tables, or `s3://bucket/prefix`."""
     start: Annotated[date, BeforeValidator(_day)] = date(2024, 1, 1)
+    """The first daily partition. `score` is not bound by it."""
     lookback_days: Annotated[int, Field(ge=0, le=365)] = 3
+    """How far back a sweep goes. Also the silence, of at least a day, after which a reused session id starts anew."""
     schedule: Annotated[str, matching(r"(\S+ +){4}\S+", "should be a cron schedule, such as '0 2 * * *'")] | None = None
+    """A cron schedule in UTC, which switches the nightly sweep on."""
     prices: dict[Text, Price] = {}
+    """By model, for agents and judges, under exactly the name in the trace. With no price a cost is null."""
     sources: Sources = {}
-    dialects: list[Text] = []  # each `module:function`
+    """What `sweep` and `backfill` read, by name."""
+    dialects: list[Text] = []
+    """Functions, each `module:function`, that read your own instrumentation."""
     judge: JudgeSettings | None = None
+    """The model for judges, with its limits and budget. Without it, no model is ever called."""
     suites: dict[SuiteName, SuiteSettings] = {}
+    """Cases with a target, evaluators and a gate, by name."""
     evaluators: list[Any] | None = None  # checked by the catalogue, which imports the user's code
+    """Those of production sessions. If left out, `no_tool_errors` and `no_tool_loops`."""
     monitors: Monitors = {}
+    """What is watched from day to day, by name, besides the default monitors."""
     alerts: Destinations = {}
+    """Who is told of an alert, by name."""
     metrics: MetricsSettings | None = None
+    """Sends daily figures to CloudWatch."""
     live: Live = None
+    """Scores today's sessions within minutes of their end."""
     diagnosis: DiagnosisSettings = DiagnosisSettings()
+    """Which failures are explained, and when a model is asked."""
     redact: RedactSettings = CREDENTIALS_ONLY
+    """What is masked before it is stored. If left out, only credentials."""
     retention_days: Annotated[int, Field(ge=1, le=36500)] | None = None
+    """For how long days are kept. If left out, for good."""
 
     _file: ConfigFile | None = PrivateAttr(None)
     _aws_clients: AwsClients | None = PrivateAttr(None)

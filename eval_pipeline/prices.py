@@ -8,12 +8,16 @@ _WRITE_SURCHARGE = 1.25  # at Anthropic, Bedrock and OpenAI alike, for the short
 
 
 class Price(Settings):
-    """Dollars per million tokens. Unless given, a cache read costs the same as other input, and a write more."""
+    """Dollars per million tokens. A cost that the trace states wins."""
 
     input: NonNegativeFloat
+    """Of the prompt."""
     output: NonNegativeFloat
+    """Of the reply."""
     cached_input: NonNegativeFloat | None = None
+    """Of input read from the provider's cache. If left out, as `input`."""
     cache_write: NonNegativeFloat | None = None
+    """Of input written to that cache. If left out, 1.25 times `input`."""
 
     def cost(self, input_tokens: int, output_tokens: int, cached: int = 0, written: int = 0) -> float:
         """The cost of one call, whose `input_tokens` include those read from and written to the cache."""

@@ -1,5 +1,6 @@
 """The Parquet tables, in a folder or on S3."""
 
+from collections.abc import Iterator, Sequence
 from datetime import date
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -11,12 +12,12 @@ from eval_pipeline.privacy.ids import pseudonym
 from eval_pipeline.times import parse_day
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
-
     import pandas as pd
 
     from eval_pipeline.privacy.policy import Policy
     from eval_pipeline.traces.session import Session
+
+Parameters = Sequence[Any] | dict[str, Any] | None
 
 
 class Lake:
@@ -25,15 +26,20 @@ class Lake:
     def __init__(self, path: str | PathLike[str] = "lake", policy: "Policy | None" = None) -> None:
         self.store = Store(path, policy)
 
-    def sql(self, query: str, parameters: "Sequence[Any] | dict[str, Any] | None" = None) -> "pd.DataFrame":
-        """The result of a DuckDB query over the tables. Give values as `parameters`, for `?` or `$name`."""
-        frame: pd.DataFrame = run_query(self.store, query, lambda result: result.df(), parameters)
+    def sql(self, query: str, parameters: Parameters = None, days: tuple[date, date] | None = None) -> "pd.DataFrame":
+        """The result of a DuckDB query over the tables. Give values as `parameters`, for `?` or `$name`.
+
+        With `days`, a first and a last, the tables that are partitioned by day hold only those, and open sooner.
+        """
+        frame: pd.DataFrame = run_query(self.store, query, lambda result: result.df(), parameters, days=days)
         return frame
 
-    def rows(self, query: str, parameters: "Sequence[Any] | dict[str, Any] | None" = None) -> list[dict[str, Any]]:
+    def rows(
+        self, query: str, parameters: Parameters = None, days: tuple[date, date] | None = None
+    ) -> list[dict[str, Any]]:
         """The same as `sql`, as a list of dictionaries."""
         rows: list[dict[str, Any]] = run_query(
-            self.store, query, lambda result: result.to_arrow_table().to_pylist(), parameters
+            self.store, query, lambda result: result.to_arrow_table().to_pylist(), parameters, days=days
         )
         return rows
 
@@ -50,7 +56,7 @@ class Lake:
             'List them with: eval-pipeline sql "select day, session_id, input from sessions"'
         )
 
-    def sessions(self, day: date | str) -> "Iterator[Session]":
+    def sessions(self, day: date | str) -> Iterator["Session"]:
         """The sessions that began on a UTC day."""
         from eval_pipeline.lake.transcripts import Transcripts
 

@@ -75,12 +75,13 @@ def run_query(
 
 
 def _files(store: Store, table: Table, days: tuple[date, date] | None) -> list[File]:
-    files = store.files(table.name)
-    return (
-        [file for file in files if days[0] <= day_of(file.path) <= days[1]]
-        if days and table.partition == "day"
-        else files
-    )
+    if not days or table.partition != "day":
+        return store.files(table.name)
+    first, last = map(table.folder, days)
+    if isinstance(store.medium, Folder):  # on S3, one listing is cheaper than one for each day
+        folders = (f"{table.name}/{name}" for name in store.names(table.name))
+        return [file for folder in folders if first <= folder <= last for file in store.files(folder)]
+    return [file for file in store.files(table.name) if days[0] <= day_of(file.path) <= days[1]]
 
 
 def statements(script: str) -> list[str]:
