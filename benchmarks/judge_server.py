@@ -5,9 +5,13 @@ python -m benchmarks.judge_server LATENCY LABEL [cache] prints its port. GET /co
 
 import asyncio
 import re
+import subprocess
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from urllib.request import ProxyHandler, build_opener
 
 import msgspec
 
@@ -98,6 +102,23 @@ class Connection(asyncio.Protocol):
 
 def _text(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+@contextmanager
+def started(latency: float, *options: str) -> Iterator[str]:
+    """The address of a judge in a process of its own."""
+    command = [sys.executable, "-m", "benchmarks.judge_server", str(latency), *(options or ["useful"])]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout
+            yield f"http://127.0.0.1:{server.stdout.readline().strip()}"
+        finally:
+            server.terminate()
+
+
+def seen_by(url: str) -> dict[str, int]:
+    with build_opener(ProxyHandler({})).open(f"{url}/counts") as counts:
+        return msgspec.json.decode(counts.read(), type=dict[str, int])
 
 
 async def serve(judge: Judge) -> None:
