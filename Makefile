@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraints constraints.txt
 
-.PHONY: install demo test test-browser test-services lint benchmark constraints
+.PHONY: install demo test test-browser test-services lint docs benchmark constraints
 
 install: .venv/.installed
 
@@ -25,11 +25,12 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: .venv/.dev
+	$(BIN)/python docs/reference/generate.py
+
+# Measures everything in docs/performance.md again, and rewrites its tables. Needs what test-services needs.
 benchmark: .venv/.dev
-	for each in scoring 'dialects 20' 'opensearch 100000' 'langfuse 10000' judging judge_accuracy trials simulation \
-		error_rates monitors 'clusters --embeddings Xenova/all-MiniLM-L6-v2' viewer commands; do \
-		$(BIN)/python -m benchmarks.$$each || exit; \
-	done
+	$(BIN)/python -m benchmarks
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \

@@ -7,11 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from eval_pipeline.cli import app
-from eval_pipeline.config import Config
-from eval_pipeline.evaluators.catalogue import BUILT_IN
-from eval_pipeline.lake.catalogue import TABLES
-from eval_pipeline.models.settings import JudgeSettings
 from support.spans import Trace, turn
 
 ROOT = Path(__file__).parents[1]
@@ -32,7 +27,7 @@ def blocks(text, language):
     [
         code
         for each in PAGES
-        if each.stem in ("README", "evaluators", "dagster", "commands")
+        if each.stem in ("README", "evaluators", "dagster", "concepts")
         for code in blocks(each.read_text(), "python")
     ],
     ids=lambda code: code[-30:],
@@ -52,7 +47,7 @@ def test_python_examples_run(project, code):
 
 def test_the_example_configuration_is_valid(project, monkeypatch):
     monkeypatch.setenv("JUDGE_KEY", "none")
-    Path("evals.yaml").write_text(blocks(page("configuration"), "yaml")[0])
+    Path("evals.yaml").write_text(blocks(page("concepts"), "yaml")[0])
     assert project.pipeline().evaluator_names == ["no_tool_errors", "refunded", "honest"]
 
 
@@ -62,18 +57,6 @@ def test_the_example_script_runs(project, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["own_evaluator.py", str(project.write("a.jsonl", trace.spans))])
     runpy.run_path(str(ROOT / "examples" / "own_evaluator.py"))
     assert "sluggish" in capsys.readouterr().out
-
-
-def test_every_column_key_evaluator_and_command_is_documented():
-    manual = "\n".join(each.read_text() for each in PAGES)
-    # A table is described under a heading of its name, on whichever page.
-    sections = dict(section.split("\n", 1) for section in re.split(r"\n##+ ", manual))
-    expected = [(sections[table.name], table.columns) for table in TABLES] + [
-        (manual, [*Config.model_fields, *JudgeSettings.model_fields]),
-        (manual, [name for kind in BUILT_IN.values() for name in (kind.name, *kind.settings)]),
-        (manual, [command.name or command.callback.__name__ for command in app.registered_commands]),
-    ]
-    assert [name for text, names in expected for name in names if not re.search(rf"`{name}\b|\b{name}:", text)] == []
 
 
 def test_links_lead_somewhere():
