@@ -37,6 +37,11 @@ class FilesFetched:
     n_stored: Counter[date] = field(default_factory=Counter)
     failures: dict[str, IncompleteError] = field(default_factory=dict)  # by source
 
+    @property
+    def days(self) -> set[date]:
+        """Those of the files' spans."""
+        return set().union(*(receipt.days for receipt in self.receipts))
+
 
 @dataclass
 class _Reading:
