@@ -13,6 +13,7 @@ RUNS = Table(
         "git_commit": (TEXT, "Of the configuration's folder. It ends in `-dirty` if a tracked file differs."),
         "target": TEXT,
         "target_fingerprint": (TEXT, "The run resumes only under the same one."),
+        "target_inputs": (TEXT, "JSON: a hash of each data file, variable and package that the target's code names."),
         "n_cases": (INT, "As planned."),
         "trials_per_case": INT,
         "settings": (TEXT, "The gate, the pass rule and the evaluators' names, as JSON."),
