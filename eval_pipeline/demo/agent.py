@@ -8,8 +8,8 @@ from typing import Any
 from strands import Agent
 from strands.types.content import Messages
 
-from eval_pipeline.demo.inventory import TOOLS
 from eval_pipeline.demo.scripted_model import ScriptedModel, Use
+from eval_pipeline.demo.tools import TOOLS
 
 OLD_VERSION, NEW_VERSION = "1.4.0", "1.5.0"
 _PROMPT = (
