@@ -1,7 +1,6 @@
 """Runs the Dagster job in this process, recorded in the instance that `ui` shows."""
 
 import os
-from dataclasses import asdict
 from datetime import date
 from itertools import chain
 from pathlib import Path
@@ -11,6 +10,7 @@ from filelock import FileLock
 
 from eval_pipeline.assets.daily import range_tags
 from eval_pipeline.assets.jobs import evaluate_days
+from eval_pipeline.assets.scores import SpendingConfig
 from eval_pipeline.assets.spans import REJECTS_CHECK
 from eval_pipeline.config import Config
 from eval_pipeline.definitions import build_definitions
@@ -61,7 +61,7 @@ def run_days(
     run_config = {
         "ops": {
             "spans": {"config": {"refetch": refetch, "sweep": sweep}},
-            "scores": {"config": asdict(spending or Spending())},
+            "scores": {"config": {name: getattr(spending or Spending(), name) for name in SpendingConfig.model_fields}},
         },
         "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
     }

@@ -1,4 +1,7 @@
-"""What each command has spent on a UTC day, and what it has claimed for calls in flight."""
+"""What each process has spent of a budget, and what it has claimed for calls in flight.
+
+A budget is that of a UTC day, or a command's own, which goes by the command's name.
+"""
 
 import time
 from collections.abc import Iterator
@@ -28,20 +31,20 @@ class Entry(msgspec.Struct):
         return self.claimed > self.spent and time.time() - self.time < _DEAD_AFTER_SECONDS
 
 
-def read(store: Store, day: date) -> dict[str, Entry]:
+def read(store: Store, budget: date | str) -> dict[str, Entry]:
     try:
-        return msgspec.json.decode(store.read(_path(day)) or b"{}", type=dict[str, Entry])
+        return msgspec.json.decode(store.read(_path(budget)) or b"{}", type=dict[str, Entry])
     except ValueError:
-        raise InputError(f"{store.root}/{_path(day)} is damaged. Delete it to start the day's budget anew.") from None
+        raise InputError(f"{store.root}/{_path(budget)} is damaged. Delete it to start that budget anew.") from None
 
 
 @contextmanager
-def editing(store: Store, day: date) -> Iterator[dict[str, Entry]]:
+def editing(store: Store, budget: date | str) -> Iterator[dict[str, Entry]]:
     with store.lock(["spending"]):
-        entries = read(store, day)
+        entries = read(store, budget)
         yield entries
-        store.write(_path(day), msgspec.json.encode(entries))
+        store.write(_path(budget), msgspec.json.encode(entries))
 
 
-def _path(day: date) -> str:
-    return f"_state/spending/{day}.json"
+def _path(budget: date | str) -> str:
+    return f"_state/spending/{budget}.json"

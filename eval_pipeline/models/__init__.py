@@ -74,6 +74,8 @@ class Spending:
     budget_usd: float | None = None  # in place of the daily budget
     limit: int | None = None  # of the sessions that judges are paid for
     backfill: bool = False  # only a backfill waits for a batch
+    command: str | None = None  # processes that give the same name share `budget_usd`
+    n_workers: int = 1  # that judge at once, and so divide the rate limits
 
     def __post_init__(self) -> None:
         if self.budget_usd is not None and not 0 <= self.budget_usd < float("inf"):

@@ -1,6 +1,6 @@
 """The budget. A call starts only if the most that it can cost is still there, after all calls in flight.
 
-The daily budget is shared through the lake's ledger. A command claims a little more than it has in flight, so that
+Processes share a budget through the lake's ledger. Each claims a little more than it has in flight, so that
 most calls need not wait for the lake.
 """
 
@@ -8,7 +8,8 @@ import asyncio
 import time
 import uuid
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 from math import inf
@@ -25,7 +26,7 @@ _ROUNDING = 1e-12
 
 @dataclass
 class _Account:
-    """This command's part of one day."""
+    """This process's part of one day."""
 
     day: date
     spent: float = 0
@@ -48,26 +49,25 @@ class Hold(NamedTuple):
 
 
 class Budget:
-    def __init__(self, store: Store, daily: float | None, own: float | None) -> None:
-        self._store = store
-        self._daily = daily if own is None else None
-        self._own = own
-        self._name = uuid.uuid4().hex
+    def __init__(self, store: Store, daily: float | None, own: float | None, command: str | None = None) -> None:
+        """An `own` budget takes the place of the daily one, for all the processes that name the same `command`."""
+        self._store, self._name = store, uuid.uuid4().hex
+        self._amount = daily if own is None else own
+        self._command = None if own is None else f"command-{command or self._name}"
         self._accounts: dict[date, _Account] = {}
-        self._in_batches: dict[str, float] = {}
         self.unforeseen: Counter[str] = Counter()  # see ledger.Entry
         self._n_waiting = 0
         self._turn, self._writing, self._settled = asyncio.Lock(), asyncio.Lock(), asyncio.Event()
 
     @property
     def is_limited(self) -> bool:
-        return self._daily is not None or self._own is not None
+        return self._amount is not None
 
     def left(self) -> float:
         """What nobody has spent or claimed, which is infinite with no budget. It reads the lake."""
-        if self._daily is not None:
-            return max(self._daily - sum(each.claimed for each in ledger.read(self._store, today()).values()), 0)
-        return self._own_room()
+        if self._amount is None:
+            return inf
+        return max(self._free(ledger.read(self._store, self._command or today()).values()), 0)
 
     def learn(self) -> None:
         """Takes over what the day's other commands found out about their models' bills."""
@@ -89,7 +89,7 @@ class Budget:
         async with self._turn:
             need = most
             while (room := self._room(account := self._account())) + _ROUNDING < need:
-                if self._daily is not None and (account.free - account.used >= need or self._is_due(account)):
+                if account.free - account.used >= need or self._is_due(account):
                     await self._write(account, need, (self._n_waiting + 4) * most)
                     if self._room(account) + _ROUNDING >= need:
                         continue
@@ -125,31 +125,39 @@ class Budget:
 
     def claim_for_batch(self, name: str, day: date, amount: float) -> bool:
         """Claims an amount that outlives this command, if it is there."""
-        with ledger.editing(self._store, day) as entries:
-            room = self._own_room() if self._daily is None else self._daily - sum(e.claimed for e in entries.values())
-            if amount > room + _ROUNDING:
-                return False
-            entries[name] = ledger.Entry(0, amount)
-        self._in_batches[name] = amount
-        return True
+        with self._editing(day, name) as (others, enter):
+            if is_there := amount <= self._free(others) + _ROUNDING:
+                enter(ledger.Entry(0, amount))
+        return is_there
 
     def settle_batch(self, name: str, day: date, cost: float) -> None:
-        with ledger.editing(self._store, day) as entries:
-            entries[name] = ledger.Entry(cost, cost)
-        if name in self._in_batches:
-            self._in_batches[name] = cost
+        """Another command's batch takes nothing from this one's own budget."""
+        for budget in filter(None, (day, self._command)):
+            with ledger.editing(self._store, budget) as entries:
+                if budget == day or name in entries:
+                    entries[name] = ledger.Entry(cost, cost)
+
+    @contextmanager
+    def _editing(self, day: date, name: str) -> Iterator[tuple[list[ledger.Entry], Callable[[ledger.Entry], None]]]:
+        """The others' entries in this budget, and a way to set the named one. The day's ledger gets it in any case."""
+        with ExitStack() as held:
+            books = [held.enter_context(ledger.editing(self._store, each)) for each in (day, self._command) if each]
+
+            def enter(entry: ledger.Entry) -> None:
+                for entries in books:
+                    entries[name] = entry
+
+            yield [entry for other, entry in books[-1].items() if other != name], enter
+
+    def _free(self, others: Iterable[ledger.Entry]) -> float:
+        return inf if self._amount is None else self._amount - sum(entry.claimed for entry in others)
 
     def _account(self) -> _Account:
         day = today()
         return self._accounts.get(day) or self._accounts.setdefault(day, _Account(day))
 
     def _room(self, account: _Account) -> float:
-        return self._own_room() if self._daily is None else account.claimed - account.used
-
-    def _own_room(self) -> float:
-        if self._own is None:
-            return inf
-        return max(self._own - sum(each.used for each in self._accounts.values()) - sum(self._in_batches.values()), 0)
+        return account.claimed - account.used if self.is_limited else inf
 
     @staticmethod
     def _is_due(account: _Account) -> bool:
@@ -169,23 +177,20 @@ class Budget:
         """Claims what is in use and some to spare, but nothing more unless that comes to `need`."""
 
         def write(spent: float, used: float, wanted: float) -> tuple[float, float, bool]:
-            with ledger.editing(self._store, account.day) as entries:
-                others = [entry for name, entry in entries.items() if name != self._name]
-                free = inf if self._daily is None else self._daily - sum(entry.claimed for entry in others)
+            with self._editing(account.day, f"{self._name}-{account.day}") as (others, enter):
+                free = self._free(others)
                 claimed = max(min(wanted, free), used) if free - used + _ROUNDING >= need else used
-                entries[self._name] = ledger.Entry(spent, claimed, time.time(), dict(self.unforeseen))
-            return claimed, free, self._daily is not None and any(entry.may_shrink for entry in others)
+                enter(ledger.Entry(spent, claimed, time.time(), dict(self.unforeseen)))
+            return claimed, free, self.is_limited and any(entry.may_shrink for entry in others)
 
         async with self._writing:
             spent, used = account.spent, account.used
-            wanted = used if self._daily is None else used + account.held / 4 + spare
+            wanted = used + account.held / 4 + spare if self.is_limited else used
             account.claimed = min(account.claimed, wanted)  # calls go on starting while the ledger is written
             account.claimed, account.free, account.others_busy = await asyncio.to_thread(write, spent, used, wanted)
             account.written, account.written_at = (spent, account.claimed), time.monotonic()
 
     def _spent_error(self, account: _Account, need: float) -> BudgetError:
-        if self._daily is None:
-            budget, left = f"This command's budget of ${self._own:g}", self._own_room()
-        else:
-            budget, left = f"The daily budget of ${self._daily:g}", max(account.free - account.used, 0)
+        whose, left = "This command's" if self._command else "The daily", max(account.free - account.used, 0)
+        budget = f"{whose} budget of ${self._amount:g}"
         return BudgetError(f"{budget} has run out: ${left:.4f} is left, and this call could cost ${need:.4f}.")
