@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field, PrivateAttr
 
+from eval_pipeline.cluster_settings import ClusterSettings
 from eval_pipeline.config_file import ConfigFile
 from eval_pipeline.diagnosis.settings import DiagnosisSettings
 from eval_pipeline.errors import InputError
@@ -73,6 +74,10 @@ class Config(Settings):
     """What is masked before it is stored. If left out, only credentials."""
     retention_days: Annotated[int, Field(ge=1, le=36500)] | None = None
     """For how long days are kept. If left out, for good."""
+    processes: Annotated[int, Field(ge=1, le=256)] | None = None
+    """The most processes that map and score on this machine. If left out, one a core, up to 8."""
+    cluster: ClusterSettings | None = None
+    """Hands the work of `backfill` and `sweep` to other machines."""
 
     _file: ConfigFile | None = PrivateAttr(None)
     _aws_clients: AwsClients | None = PrivateAttr(None)

@@ -35,7 +35,7 @@ _Constructor.add_constructor("tag:yaml.org,2002:timestamp", RoundTripConstructor
 
 def _may_be_secret(path: KeyPath) -> bool:
     """What other sections hold can be stored in the lake."""
-    return path[:1] in (("sources",), ("judge",), ("alerts",)) or path[:3:2] == ("suites", "target")
+    return path[:1] in (("sources",), ("judge",), ("alerts",), ("cluster",)) or path[:3:2] == ("suites", "target")
 
 
 class ConfigFile:
@@ -125,7 +125,7 @@ class ConfigFile:
             return match[0][1:]
         if match[3]:
             if not _may_be_secret(path):
-                allowed = "`sources`, `judge`, `alerts` and a suite's `target`"
+                allowed = "`sources`, `judge`, `alerts`, `cluster` and a suite's `target`"
                 raise InputError(f"{self.locate(path)}: a secret can be used only under {allowed}.")
             self._with_secrets[path] = match.string
             return match[0]
