@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
-from eval_pipeline.demo.inventory import search_stock
 from eval_pipeline.demo.scripted_model import Use
+from eval_pipeline.demo.tools import search_stock
 from eval_pipeline.traces.formats import UnknownFormatError, read_spans
 from eval_pipeline.traces.limits import TOO_DEEP, TOO_LARGE, text_problem
 from eval_pipeline.traces.mapper import map_session
