@@ -101,6 +101,9 @@ class Store:
 
     def remove_abandoned(self) -> None:
         """Removes the copies that killed writers left, which may hold what has since been removed or masked."""
+        from eval_pipeline import scratch  # a query does not pay for the import
+
+        scratch.remove_abandoned()
         if isinstance(self.medium, Folder):  # an upload that is cut short leaves nothing
             self.medium.remove_abandoned(after_seconds=0)
 
