@@ -39,8 +39,8 @@ def describe_days(context: dg.AssetExecutionContext, lake: Lake, table: str, fac
     """Gives each partition its row count, and other facts given as SQL aggregates, as metadata."""
     days = days_of(context)
     columns = "".join(f", {aggregate} as {name}" for name, aggregate in facts.items())
-    query = f"select day, count(*) as rows{columns} from {table} where day between ? and ? group by day"
-    found = {row.pop("day"): row for row in lake.rows(query, [days[0], days[-1]])}
+    query = f"select day, count(*) as rows{columns} from {table} group by day"
+    found = {row.pop("day"): row for row in lake.rows(query, days=(days[0], days[-1]))}
     for day in days:
         metadata = {name: value for name, value in found.get(day, {"rows": 0}).items() if value is not None}
         context.add_asset_metadata(metadata, partition_key=str(day))

@@ -22,7 +22,9 @@ class SpendingConfig(dg.Config):
     backfill: bool = Field(False, description="Wait for the provider's batch API, if `batch` is set.")
 
     def spending(self, context: dg.AssetExecutionContext) -> Spending:
-        return Spending(self.budget_usd, self.limit, self.backfill or "dagster/backfill" in context.run.tags)
+        run = context.run  # one that is tried again goes on with what the first left of the budget
+        backfill = self.backfill or "dagster/backfill" in run.tags
+        return Spending(self.budget_usd, self.limit, backfill, run.root_run_id or run.run_id)
 
 
 def scores_asset(settings: Config) -> dg.AssetsDefinition:

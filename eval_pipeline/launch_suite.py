@@ -9,7 +9,7 @@ from eval_pipeline.assets.suites import RunResource, run_suite, suite_assets
 from eval_pipeline.config import Config
 from eval_pipeline.definitions import build_definitions
 from eval_pipeline.errors import IncompleteError
-from eval_pipeline.launch import open_instance
+from eval_pipeline.launch import execute
 from eval_pipeline.suites.request import build_run
 from eval_pipeline.suites.result import RunResult
 
@@ -25,15 +25,14 @@ def launch_suite(config: Config, suite: str, name: str | None = None, **options:
         jobs=[job],
         resources=resources | {"suite_run": RunResource(name=run.name, options=options | {"suite": suite})},
     )
-    with open_instance(config) as instance:
-        try:
-            definitions.resolve_job_def(job.name).execute_in_process(
-                {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
-                instance=instance,
-                partition_key=run.suite.name,
-                asset_selection=[dg.AssetKey("trial_scores")] if run.rescore else None,
-                tags={"eval_pipeline/run": run.name},
-            )
-        except dg.DagsterExecutionInterruptedError:
-            raise IncompleteError(f"Interrupted. The finished trials are kept: resume with --name {run.name}") from None
+    try:
+        execute(
+            config,
+            definitions.resolve_job_def(job.name),
+            partition_key=run.suite.name,
+            asset_selection=[dg.AssetKey("trial_scores")] if run.rescore else None,
+            tags={"eval_pipeline/run": run.name},
+        )
+    except dg.DagsterExecutionInterruptedError:
+        raise IncompleteError(f"Interrupted. The finished trials are kept: resume with --name {run.name}") from None
     return run.result()

@@ -7,22 +7,18 @@ from functools import cached_property
 from os import PathLike
 from typing import Any
 
-import pyarrow.compute as pc
-
 from eval_pipeline.config import FILE_NAME, Config
 from eval_pipeline.errors import InputError
 from eval_pipeline.evaluators.catalogue import DEFAULTS
-from eval_pipeline.lake.parquet import among
 from eval_pipeline.models import Spending
 from eval_pipeline.outcome import Outcome, Scope
 from eval_pipeline.sources.configured import Source, configured_sources, given_sources
 from eval_pipeline.stages.daily import summarise_days
 from eval_pipeline.stages.fetch import Fetched, fetch
-from eval_pipeline.stages.placement import place
+from eval_pipeline.stages.given import sessions_in
 from eval_pipeline.stages.scorer import Scorer, build_scorer
 from eval_pipeline.stages.scores import score_days
 from eval_pipeline.stages.sessions import build_sessions
-from eval_pipeline.stages.trace_index import TraceIndex
 from eval_pipeline.stages.upkeep import uphold
 from eval_pipeline.times import day_range, today
 from eval_pipeline.traces.dialects.own import OwnDialects
@@ -108,18 +104,11 @@ class Pipeline:
         sources = given_sources(self.config, paths, day)
         uphold(store)
         fetched = fetch(store, sources, [], configured=self.config.sources, refetch=refetch)
-        uphold(store)
-        span_days = set().union(*(receipt.days for receipt in fetched.files.receipts))
-        traces = place(TraceIndex(store, dialects), span_days, self.config.lookback_days).traces
-        mine = among(traces["trace_id"], (each for receipt in fetched.files.receipts for each in receipt.trace_ids))
-        days, session_ids = (pc.unique(traces[name].filter(mine)).to_pylist() for name in ("day", "session_id"))
-        del traces
-        for receipt in fetched.files.receipts:
-            receipt.trace_ids.clear()
+        days, session_ids = sessions_in(fetched.files, store, dialects, self.config.lookback_days)
         self.build_sessions(days)
         score_days(store, days, self.scorer, only=set(session_ids))
         self.summarise_days(days)
-        return Outcome(self.lake, Scope(sorted(days), names, session_ids, fetched.counts(span_days)))
+        return Outcome(self.lake, Scope(sorted(days), names, session_ids, fetched.counts(fetched.files.days)))
 
 
 def backfill_days(config: Config, first: date, last: date) -> list[date]:

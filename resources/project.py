@@ -1,7 +1,7 @@
 import dagster as dg
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
-from eval_pipeline.config import load_config
+from eval_pipeline.config import Config, load_config
 from eval_pipeline.models import Spending
 from eval_pipeline.pipeline import Pipeline
 from eval_pipeline.resources.aws import AwsResource
@@ -9,11 +9,16 @@ from eval_pipeline.resources.lake import LakeResource
 
 
 class ProjectResource(dg.ConfigurableResource[None]):
-    """The configured sources, evaluators and judge. The file is read anew by each step, so edits need no reload."""
+    """The configured sources, evaluators and judge. The file is read anew by each run, so edits need no reload."""
 
     lake: LakeResource
     aws: AwsResource
     config_path: str | None = Field(None, description="The configuration file. By default ./evals.yaml.")
 
+    _config: Config = PrivateAttr()
+
+    def setup_for_execution(self, context: dg.InitResourceContext) -> None:
+        self._config = load_config(self.config_path, self.lake.path, self.aws.client)
+
     def pipeline(self, spending: Spending | None = None) -> Pipeline:
-        return Pipeline(load_config(self.config_path, self.lake.path, self.aws.client), spending=spending)
+        return Pipeline(self._config, spending=spending)

@@ -32,7 +32,7 @@ def ui(
         ) from None
 
     from eval_pipeline.definitions import CONFIG_VARIABLE, LAKE_VARIABLE
-    from eval_pipeline.launch import dagster_home, open_instance
+    from eval_pipeline.resources.instance import dagster_home, open_instance
 
     open_instance(settings).dispose()
     environment = os.environ | {"DAGSTER_HOME": str(dagster_home(settings)), LAKE_VARIABLE: settings.lake_path}

@@ -1,0 +1,53 @@
+"""Dagster's event log in SQLite, made quick enough for a run of many days.
+
+A run stores two events for each day of each asset. Dagster's own class builds a new engine for each statement, and so
+compiles each anew. The file is the same, and its own class can read it.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+
+import dagster as dg
+import sqlalchemy
+from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage
+
+_BUSY_SECONDS = 60
+
+
+class EventLog(ConsolidatedSqliteEventLogStorage):
+    @cached_property
+    def _engine(self) -> sqlalchemy.Engine:
+        url = sqlalchemy.URL.create("sqlite", database=self.get_db_path())  # type: ignore[no-untyped-call]
+        engine = sqlalchemy.create_engine(url, connect_args={"timeout": _BUSY_SECONDS}, max_overflow=-1)
+        # With the write-ahead log, a power cut can then lose the last events, but cannot damage the file.
+        sqlalchemy.event.listen(engine, "connect", lambda sqlite, _: sqlite.execute("pragma synchronous = normal"))
+        return engine
+
+    @contextmanager
+    def index_connection(self) -> Iterator[sqlalchemy.Connection]:
+        with self._engine.begin() as connection:
+            yield connection
+
+    def run_connection(self, run_id: str | None) -> AbstractContextManager[sqlalchemy.Connection]:  # type: ignore[override]
+        return self.index_connection()
+
+    def has_table(self, table_name: str) -> bool:
+        return sqlalchemy.inspect(self._engine).has_table(table_name)
+
+    def store_event_batch(self, events: Sequence[dg.EventLogEntry]) -> None:
+        """The events of many days in one transaction. An asset's own row needs only the last of them."""
+        of_assets = [event for event in events if event.get_dagster_event().asset_key]
+        with self.index_connection() as connection:
+            ids = [connection.execute(self.prepare_insert_event(event)).lastrowid for event in of_assets]
+        self.store_asset_event_tags(of_assets, ids)
+        latest = {event.get_dagster_event().asset_key: (event, id) for event, id in zip(of_assets, ids, strict=True)}
+        for event, id in latest.values():
+            self.store_asset_event(event, id)
+        for event in events:
+            if not event.get_dagster_event().asset_key:
+                self.store_event(event)
+
+    def dispose(self) -> None:
+        super().dispose()  # type: ignore[no-untyped-call]
+        self._engine.dispose()
