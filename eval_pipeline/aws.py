@@ -5,16 +5,19 @@ boto3 is slow to import, so import this module only where it is used.
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import boto3
 from botocore import exceptions
 from botocore.config import Config
+from botocore.retries import standard
 
 from eval_pipeline.errors import IncompleteError, InputError, PipelineError
+from eval_pipeline.retry import Patience, TransientError
 
+T = TypeVar("T")
 _CONFIG = Config(
     connect_timeout=10, read_timeout=60, max_pool_connections=32, retries={"mode": "standard"}, tcp_keepalive=True
 )
@@ -22,8 +25,10 @@ _WRONG_KEY = {
     *("InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken", "ExpiredTokenException"),
     *("InvalidClientTokenId", "InvalidSignatureException", "UnrecognizedClientException"),
 }
-_TRY_AGAIN = {"RequestTimeout", "SlowDown", "Throttling", "ThrottlingException", "TooManyRequestsException"}
-_UNREACHABLE = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
+_UNREACHABLE = (
+    *(exceptions.ConnectionError, exceptions.HTTPClientError),
+    *(exceptions.IncompleteReadError, exceptions.FlexibleChecksumError),
+)
 _creating = threading.Lock()  # a session is not safe to share between threads; the clients that it makes are
 
 
@@ -62,6 +67,30 @@ def explained(what: str) -> Iterator[None]:
         raise _explain(error, what) from None
 
 
+@contextmanager
+def attempt(what: str) -> Iterator[None]:
+    """Like `explained`, for code that is retried: an outage is a TransientError."""
+    try:
+        with explained(what):
+            yield
+    except IncompleteError as outage:
+        raise TransientError(str(outage)) from None
+
+
+def patiently(what: str, call: Callable[[], T], patience: Patience) -> T:
+    """The result of a call that is safe to repeat. boto3's own retries span seconds, and not the reading of a body."""
+    try:
+        return patience.retrying(attempt(what)(call))
+    except TransientError as outage:
+        raise IncompleteError(str(outage)) from None
+
+
+def region_of(name: str) -> str | None:
+    """The Region in an ARN. None for a plain name."""
+    parts = name.split(":")
+    return parts[3] or None if parts[0] == "arn" and len(parts) > 3 else None
+
+
 def _explain(error: Any, what: str) -> PipelineError:
     if isinstance(error, _UNREACHABLE):
         return IncompleteError(f"Cannot reach {what}: {_line(error)}.")
@@ -73,15 +102,22 @@ def _explain(error: Any, what: str) -> PipelineError:
         return InputError(f"Cannot use {what}: {_line(error)}.")
     code = error.response.get("Error", {}).get("Code") or "no code"
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
-    if status >= 500 or status == 429 or code in _TRY_AGAIN:
+    if status >= 500 or status == 429 or _is_passing(error):
         return IncompleteError(f"Cannot reach {what}: it keeps answering {status} ({code}).")
     if code in _WRONG_KEY:
         return InputError(f"Cannot use {what}: the AWS credentials are wrong or have expired ({code}).")
     if code == "NoSuchBucket":
         return InputError(f"Cannot use {what}: the bucket does not exist.")
-    if status == 403 or code.startswith("AccessDenied"):
+    if code.startswith(("AccessDenied", "Authorization", "Forbidden", "403")):
         return InputError(f"Cannot use {what}: these AWS credentials may not call {error.operation_name} there.")
     return InputError(f"Cannot use {what}: {_line(error.response.get('Error', {}).get('Message') or '')} ({code}).")
+
+
+def _is_passing(error: Any) -> bool:
+    """Many services throttle with a 400, under codes that botocore keeps the list of."""
+    context = standard.RetryContext(attempt_number=1, parsed_response=error.response)
+    checkers = (standard.ThrottledRetryableChecker(), standard.TransientRetryableChecker())
+    return any(each.is_retryable(context) for each in checkers) or "Throttl" in (context.get_error_code() or "")
 
 
 def _line(message: object) -> str:

@@ -18,13 +18,12 @@ def default_clients(service: str, region: str | None) -> Any:
 
 def look_up(store: str, reference: str, clients: AwsClients) -> str:
     """The value of `NAME`, or of `NAME#KEY` in a secret that is a JSON object. An ARN gives its own region."""
-    from eval_pipeline.aws import explained
+    from eval_pipeline.aws import explained, region_of
 
     name, _, key = reference.partition("#")
-    parts = name.split(":")
     what = f"the {'parameter' if store == 'ssm' else 'secret'} {name}"
     with explained(what):
-        client = clients(store, parts[3] if parts[0] == "arn" and len(parts) > 3 else None)
+        client = clients(store, region_of(name))
         missing = client.exceptions.ParameterNotFound if store == "ssm" else client.exceptions.ResourceNotFoundException
         try:
             if store == "ssm":

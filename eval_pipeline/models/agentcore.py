@@ -28,7 +28,7 @@ class AgentCore(AwsWire):
     caps_output = chats = False
 
     def __init__(self, settings: ModelSettings) -> None:
-        super().__init__(settings, "bedrock-agentcore")
+        super().__init__(settings, "bedrock-agentcore", "bedrock-agentcore")
         self.path = f"/evaluations/evaluate/{quote(settings.model_id, safe='')}"
 
     def body(self, request: Request, max_tokens: int) -> dict[str, Any]:

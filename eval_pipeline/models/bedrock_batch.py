@@ -7,10 +7,8 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from eval_pipeline import aws
-from eval_pipeline.errors import IncompleteError
 from eval_pipeline.models.batch_api import BatchApi, Ended, Result, Submission, decoded
 from eval_pipeline.models.wire import HttpWire
-from eval_pipeline.retry import TransientError
 from eval_pipeline.settings import SettingError
 
 _ENDED = ("Completed", "PartiallyCompleted", "Failed", "Stopped", "Expired")
@@ -52,21 +50,18 @@ class BedrockBatch(BatchApi):
     def submit(self, submission: Submission, lines: list[bytes]) -> str:
         name, settings = submission.name, self.wire.settings
         bucket, key = aws.split_s3_url(source := f"{self._folder}/{name}/requests.jsonl")
-        try:
-            with aws.explained(self._folder):
-                self._s3.put_object(Bucket=bucket, Key=key, Body=b"\n".join([*lines, b""]))
-            with aws.explained(_WHAT):
-                job = self._bedrock.create_model_invocation_job(
-                    jobName=name,
-                    clientRequestToken=name,
-                    roleArn=settings.batch_role,
-                    modelId=settings.model_id,
-                    modelInvocationType="Converse",
-                    inputDataConfig={"s3InputDataConfig": {"s3Uri": source}},
-                    outputDataConfig={"s3OutputDataConfig": {"s3Uri": f"{self._folder}/{name}/replies/"}},
-                )
-        except IncompleteError as outage:
-            raise TransientError(str(outage)) from None
+        with aws.attempt(self._folder):
+            self._s3.put_object(Bucket=bucket, Key=key, Body=b"\n".join([*lines, b""]))
+        with aws.attempt(_WHAT):
+            job = self._bedrock.create_model_invocation_job(
+                jobName=name,
+                clientRequestToken=name,
+                roleArn=settings.batch_role,
+                modelId=settings.model_id,
+                modelInvocationType="Converse",
+                inputDataConfig={"s3InputDataConfig": {"s3Uri": source}},
+                outputDataConfig={"s3OutputDataConfig": {"s3Uri": f"{self._folder}/{name}/replies/"}},
+            )
         return str(job["jobArn"])
 
     def find(self, submission: Submission, others: Collection[str]) -> str | None:

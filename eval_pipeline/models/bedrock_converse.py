@@ -53,7 +53,7 @@ _decode = msgspec.json.Decoder(_Response).decode
 
 class BedrockConverse(AwsWire):
     def __init__(self, settings: ModelSettings) -> None:
-        super().__init__(settings, "bedrock-runtime", "AWS_BEARER_TOKEN_BEDROCK")
+        super().__init__(settings, "bedrock-runtime", "bedrock", "AWS_BEARER_TOKEN_BEDROCK")
         self.path = f"/model/{quote(settings.model_id, safe='')}/converse"
         caching = _CACHING.search(settings.model_id) is not None
         self.marks_cache = caching if settings.cache_markers is None else settings.cache_markers

@@ -59,9 +59,9 @@ def wire_for(settings: ModelSettings, folder: Path) -> Wire:
 
 
 class Client:
-    def __init__(self, wire: Wire, prices: Mapping[str, Price], budget: Budget) -> None:
+    def __init__(self, wire: Wire, prices: Mapping[str, Price], budget: Budget, server: str = "") -> None:
         self.wire, self.settings, self.name = wire, wire.settings, wire.name
-        self.identity = fingerprint(wire.name, wire.settings.parameters)  # of what decides the answers
+        self.identity = fingerprint(wire.name, server, wire.settings.parameters)  # of what decides the answers
         self.price = next((prices[name] for name in wire.price_names if name in prices), None)
         if budget.is_limited and self.price is None:
             raise SettingError(

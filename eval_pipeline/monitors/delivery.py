@@ -16,6 +16,7 @@ from eval_pipeline.monitors import messages
 from eval_pipeline.monitors.alert import LOCK, Alert, read_alerts, write_alerts
 from eval_pipeline.monitors.examples import reasons
 from eval_pipeline.monitors.settings import SnsSettings, WebhookSettings
+from eval_pipeline.retry import Patience
 from eval_pipeline.settings import SettingError
 
 log = logging.getLogger(__name__)
@@ -94,7 +95,7 @@ def _webhook(config: Config, settings: WebhookSettings) -> Send:
         headers |= basic_auth(unquote(user), unquote(password))("POST", "", None)
     origin = f"{address.scheme}://{address.netloc}"
     server = HttpSettings(type=settings.type, url=origin, verify=settings.verify, timeout=settings.timeout)
-    http = Http("", server, config.folder, lambda *_: headers, "`url`")
+    http = Http("", server, config.folder, lambda *_: headers, "`url`", Patience("The webhook", 0))
     http.name = "The webhook"  # its address is a secret
     secrets = [address.host or "", *re.findall(r"[\w.~%+-]{6,}", " ".join([address.request_uri, *headers.values()]))]
 
@@ -114,9 +115,9 @@ def _webhook(config: Config, settings: WebhookSettings) -> Send:
 
 
 def _sns(config: Config, settings: SnsSettings) -> Send:
-    from eval_pipeline.aws import explained
+    from eval_pipeline.aws import explained, region_of
 
-    client = config.aws_client("sns", settings.topic.split(":")[3])
+    client = config.aws_client("sns", region_of(settings.topic))
 
     def send(alert: Alert, why: Mapping[str, str | None]) -> None:
         # Programs get JSON, and people get text.
@@ -125,7 +126,7 @@ def _sns(config: Config, settings: SnsSettings) -> Send:
         with explained(f"the topic {settings.topic}"):
             client.publish(
                 TopicArn=settings.topic,
-                Subject=re.sub(r"[^ -~]", "?", messages.title(alert))[:99],  # SNS takes one short line of ASCII
+                Subject=" ".join(messages.title(alert).split())[:99],  # SNS takes one short line
                 Message=msgspec.json.encode(forms | {"email": messages.as_text(alert, why)}).decode(),
                 MessageStructure="json",
                 MessageAttributes={"monitor": {"DataType": "String", "StringValue": alert.monitor}},

@@ -8,15 +8,19 @@ import re
 from collections.abc import Iterator
 from datetime import timedelta
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any
 
 import msgspec
 
-from eval_pipeline.aws import explained
+from eval_pipeline.aws import patiently, region_of
 from eval_pipeline.errors import IncompleteError, InputError
+from eval_pipeline.retry import Patience, TransientError
+from eval_pipeline.secret_stores import AwsClients
 from eval_pipeline.sources import Window
 from eval_pipeline.sources.filters import TraceFilter
 from eval_pipeline.sources.settings import CloudWatchSettings
+from eval_pipeline.sources.threads import interleaved
 from eval_pipeline.traces.cloudwatch import read_message
 from eval_pipeline.traces.limits import text_problem
 from eval_pipeline.traces.lost import reject
@@ -24,6 +28,8 @@ from eval_pipeline.traces.span import Batch, Reject, Span
 
 # Content this far outside the window still shows that a trace in the shared group is the agent's.
 _MARGIN = timedelta(minutes=15)
+_RECORD = re.compile(rb'\{\s*"resource"\s*:')
+Events = list[dict[str, Any]]
 
 
 class _MissingGroupError(InputError):
@@ -31,8 +37,9 @@ class _MissingGroupError(InputError):
 
 
 class CloudWatch:
-    def __init__(self, settings: CloudWatchSettings, client: Any) -> None:
-        self._settings, self._client = settings, client
+    def __init__(self, settings: CloudWatchSettings, clients: AwsClients, patience: Patience) -> None:
+        self._settings, self._patience = settings, patience
+        self._client = clients("logs", settings.region or region_of(settings.log_group[0]))
         self._names = {group.removesuffix(":*").rpartition(":")[2] for group in settings.log_group}  # also of an ARN
 
     def read(self, window: Window, only: TraceFilter | None) -> Iterator[Batch]:
@@ -73,10 +80,24 @@ class CloudWatch:
             return not traces.isdisjoint(item.trace_ids)
         return item.trace_id in traces or not self._names.isdisjoint(_groups_named_in(item.resource))
 
-    def _pages(self, group: str, window: Window) -> Iterator[list[dict[str, Any]]]:
+    def _pages(self, group: str, window: Window) -> Iterator[Events]:
+        """A page holds only a megabyte, so a window with more is read in several parts at once."""
         bounds = window.nanoseconds
-        # Both bounds are included, and in milliseconds.
-        query: dict[str, Any] = {"startTime": -(-bounds.start // 10**6), "endTime": (bounds.stop - 1) // 10**6}
+        start, stop = -(-bounds.start // 10**6), -(-bounds.stop // 10**6)
+        first = self._page(group, startTime=start, endTime=stop - 1)
+        events = first["events"]
+        if not first.get("nextToken"):
+            yield events
+            return
+        if events:  # oldest first, so all that came before the last one's millisecond are here
+            start = events[-1]["timestamp"]
+            yield [event for event in events if event["timestamp"] < start]
+        n = self._settings.slices
+        edges = sorted({start + (stop - start) * number // n for number in range(n + 1)})
+        yield from interleaved([self._part(group, *each) for each in pairwise(edges)])
+
+    def _part(self, group: str, start: int, stop: int) -> Iterator[Events]:
+        query: dict[str, Any] = {"startTime": start, "endTime": stop - 1}  # milliseconds, and both are included
         while True:
             page = self._page(group, **query)
             yield page["events"]
@@ -88,7 +109,8 @@ class CloudWatch:
 
     def _page(self, group: str, **query: Any) -> Any:
         query["logGroupIdentifier" if group.startswith("arn:") else "logGroupName"] = group.removesuffix(":*")
-        with explained(f"the log group {group}"):
+
+        def ask() -> Any:
             try:
                 page = self._client.filter_log_events(**query, **({"unmask": True} if self._settings.unmask else {}))
             except self._client.exceptions.ResourceNotFoundException:
@@ -96,9 +118,11 @@ class CloudWatch:
                 raise _MissingGroupError(
                     f"There is no log group {group} in {region}: check its name and `region`."
                 ) from None
-        if "events" not in page:  # botocore takes JSON that is cut off for an empty reply
-            raise IncompleteError(f"CloudWatch sent a reply that is cut off, for the log group {group}.")
-        return page
+            if "events" not in page:  # botocore takes JSON that is cut off for an empty reply
+                raise TransientError(f"CloudWatch sent a reply that is cut off, for the log group {group}.")
+            return page
+
+        return patiently(f"the log group {group}", ask, self._patience)
 
 
 @lru_cache(maxsize=256)
@@ -112,6 +136,8 @@ def _read(group: str, event: dict[str, Any]) -> Batch:
         event["message"].encode(errors="replace"),
     )
     if b'"spanId"' not in data:
-        return []
+        # A record's ids can follow its content, and so be lost when it is cut at the size limit of an event.
+        is_cut = len(data) > 250_000 and _RECORD.match(data) and not data.rstrip().endswith(b"}")
+        return [reject(location, "the record is cut off before its ids", data)] if is_cut else []
     problem = text_problem(data)
     return [reject(location, problem, data)] if problem else read_message(data, location)

@@ -18,8 +18,8 @@ Source = Files | Remote
 LOOSE_FILES = "files"
 
 
-def configured_sources(config: Config) -> dict[str, Source]:
-    """Refuses a wrong configuration. Needs no network."""
+def configured_sources(config: Config, workers: int = 1) -> dict[str, Source]:
+    """Refuses a wrong configuration. Needs no network. The `workers` that read at once share each rate limit."""
     if not config.sources:
         where = f"{config.path} has no `sources`" if config.path else f"There is no {FILE_NAME} here"
         raise InputError(f"{where}. Run `eval-pipeline init`, or score files with `eval-pipeline score PATH`.")
@@ -27,7 +27,7 @@ def configured_sources(config: Config) -> dict[str, Source]:
     for name, settings in config.sources.items():
         with config.using("sources", name):
             if not isinstance(settings, FilesSettings):
-                sources[name] = Remote(config, name)
+                sources[name] = Remote(config, name, workers)
                 continue
             path = _real(settings.path, config.folder)
             if isinstance(path, Path) and not path.exists():

@@ -12,7 +12,7 @@ import msgspec
 import urllib3
 
 from eval_pipeline.errors import IncompleteError, InputError, PipelineError
-from eval_pipeline.retry import ATTEMPTS, TransientError, is_transient, retrying
+from eval_pipeline.retry import Patience, TransientError, is_transient
 from eval_pipeline.settings import SettingError
 from eval_pipeline.sources.settings import HttpSettings
 from eval_pipeline.traces.surrogates import mend_surrogates
@@ -32,6 +32,10 @@ class RefusedError(InputError):
         self.status, self.body = status, body
 
 
+class BusyError(TransientError):
+    """The server is there, and has no room for this request now."""
+
+
 def basic_auth(user: str, password: str) -> Signer:
     headers = urllib3.make_headers(basic_auth=f"{user}:{password}", basic_auth_encoding="utf-8")
     return lambda method, url, body: headers
@@ -40,7 +44,9 @@ def basic_auth(user: str, password: str) -> Signer:
 class Http:
     """Safe to share between threads."""
 
-    def __init__(self, product: str, settings: HttpSettings, folder: Path, sign: Signer | None, keys: str) -> None:
+    def __init__(
+        self, product: str, settings: HttpSettings, folder: Path, sign: Signer | None, keys: str, patience: Patience
+    ) -> None:
         """`keys` names the settings to check when the server refuses the credentials."""
         try:
             address = urllib3.util.parse_url(settings.url)
@@ -51,27 +57,23 @@ class Http:
             sign = basic_auth(unquote(user), unquote(password))
         self.url = address._replace(auth=None, query=None, fragment=None).url.rstrip("/")
         self.name = f"{product} at {self.url}"
-        self._sign, self._keys, self._down = sign, keys, False
+        self._sign, self._keys, self._patience = sign, keys, patience
         options = _tls(settings.verify, folder) if address.scheme == "https" else {}
         options |= {"timeout": urllib3.Timeout(connect=min(settings.timeout, 10), read=settings.timeout), "maxsize": 64}
         proxy = None if proxy_bypass(address.netloc or "") else getproxies().get(address.scheme or "")
         self._pool = _through(proxy, options) if proxy else urllib3.PoolManager(**options)
 
     def request(self, method: str, path: str, reply: type[T], query: Any = (), body: Any = None) -> T:
-        return self.retrying(lambda: self.attempt(method, path, reply, query, body))
+        return self.retrying(lambda: self.decode(self.send(method, path, query, body), reply))
 
-    def retrying(self, attempt: Callable[[], T], attempts: int = ATTEMPTS) -> T:
-        """After an outage each request gets one attempt, until one succeeds, so that a long range fails quickly."""
+    def retrying(self, attempt: Callable[[], T]) -> T:
         try:
-            result = retrying(attempt, 1 if self._down else attempts)
+            return self._patience.retrying(attempt)
         except TransientError as error:
-            self._down = error.retry_after is None
-            raise IncompleteError(f"{self.name} {error}.") from None
-        self._down = False
-        return result
+            raise self.failure(error) from None
 
-    def attempt(self, method: str, path: str, reply: type[T], query: Any = (), body: Any = None) -> T:
-        return self.decode(self.send(method, path, query, body), reply)
+    def failure(self, error: TransientError) -> IncompleteError:
+        return IncompleteError(f"{self.name} {str(error).rstrip('.')}.")
 
     def send(self, method: str, path: str, query: Any = (), body: Any = None, **headers: str) -> bytes:
         url = f"{self.url}{path}{'?' if query else ''}{urlencode(query, quote_via=quote)}"
@@ -93,7 +95,8 @@ class Http:
         except urllib3.exceptions.HTTPError as error:
             raise self._unreachable(error) from None
         if is_transient(response.status):
-            raise TransientError(f"keeps answering {_said(response.status, data)}", response.headers.get("Retry-After"))
+            kind = BusyError if response.status == 429 else TransientError
+            raise kind(f"keeps answering {_said(response.status, data)}", response.headers.get("Retry-After"))
         if response.status >= 300:
             raise RefusedError(self._refusal(response, data), response.status, data)
         return data
@@ -153,6 +156,7 @@ def _through(proxy: str, options: dict[str, Any]) -> urllib3.PoolManager:
 
 def _said(status: int, data: bytes) -> str:
     """A status with the server's own reason, on one short line."""
+    data = data.partition(b"The Canonical String")[0]  # AWS repeats the signed headers, the session token among them
     reason = re.search(rb'"(?:reason|message|error)"\s*:\s*"((?:[^"\\]|\\.){1,500})', data, re.IGNORECASE)
     text = " ".join(reason[1].decode(errors="replace").replace('\\"', '"').split()).rstrip(".") if reason else ""
     return f"{status} ({text})" if text else str(status)

@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from msgspec import Struct
 
 from eval_pipeline.errors import IncompleteError, InputError
-from eval_pipeline.retry import TransientError
+from eval_pipeline.retry import Patience, TransientError
 from eval_pipeline.sources import Window, langfuse_legacy
 from eval_pipeline.sources.filters import TraceFilter
 from eval_pipeline.sources.http import RefusedError
 from eval_pipeline.sources.langfuse_api import GONE, Page, connect, cursor_pages, iso, read_observations
 from eval_pipeline.sources.settings import LangfuseSettings
+from eval_pipeline.sources.threads import interleaved
 from eval_pipeline.traces.span import Batch
 
 log = logging.getLogger(__name__)
@@ -36,8 +38,8 @@ class _Metadata(Struct):
 
 
 class Langfuse:
-    def __init__(self, settings: LangfuseSettings, folder: Path) -> None:
-        self.http = connect(settings, folder)
+    def __init__(self, settings: LangfuseSettings, folder: Path, patience: Patience) -> None:
+        self.http = connect(settings, folder, patience)
         self._legacy = False
         self._limit = _MAX_LIMIT
         self._long_keys: set[str] = set()
@@ -49,7 +51,7 @@ class Langfuse:
                 yield from self._read(window)
                 return
             except RefusedError as error:
-                if error.status != 404:
+                if error.status not in GONE:
                     raise
         try:
             yield from langfuse_legacy.read(self.http, window)
@@ -76,7 +78,8 @@ class Langfuse:
     def _read(self, window: Window) -> Iterator[Batch]:
         query = {"fromStartTime": iso(window.start), "toStartTime": iso(window.end), "fields": _FIELDS}
         try:
-            yield from map(read_observations, cursor_pages(self.http, query, self._whole_page))
+            # The next page is on its way while this one is stored.
+            yield from map(read_observations, interleaved([cursor_pages(self.http, query, self._whole_page)]))
             return
         except RefusedError as error:
             if error.status != 422:  # the query was too heavy for its database
@@ -89,39 +92,47 @@ class Langfuse:
 
     def _whole_page(self, query: dict[str, str]) -> Page:
         """Asks again when a metadata value looks cut. Each key costs that once, and none has to be known before."""
+        afresh = False
         while True:
             page, data = self.http.retrying(lambda: self._attempt(query))
-            described = (each.metadata for each in self.http.decode(data, _Metadata).data)
             cut = {
                 key
-                for metadata in described
-                if isinstance(metadata, dict)
-                for key, value in metadata.items()
+                for each in self.http.decode(data, _Metadata).data
+                if isinstance(each.metadata, dict)
+                for key, value in each.metadata.items()
                 if type(value) is str and len(value) == _CUT_AT and key not in self._long_keys
             }
             if not cut:
+                self._fit_limit(page, data)
                 return page
-            if sum(len(key) + 3 for key in self._long_keys | cut) > _MAX_KEYS_LENGTH:
+            if len(quote(",".join(self._long_keys | cut))) <= _MAX_KEYS_LENGTH:
+                self._long_keys |= cut
+            elif not afresh or len(page.data) > 1:  # room is made by forgetting other pages' keys, then by fewer rows
+                self._limit = max(len(page.data) // 4, 1) if afresh else self._limit
+                self._long_keys, afresh = set(), True
+            else:
                 log.warning("%s may have cut metadata values to 200 characters, such as %s.", self.http.name, min(cut))
                 return page
-            self._long_keys |= cut
 
     def _attempt(self, query: dict[str, str]) -> tuple[Page, bytes]:
         """A failure may be a reply that was too large, so the next attempt asks for less."""
-        more = {"limit": self._limit} | (
-            {"expandMetadata": ",".join(sorted(self._long_keys))} if self._long_keys else {}
-        )
-        try:
-            data = self.http.send("GET", "/v2/observations", query | more, accept_encoding="gzip")
-            page = self.http.decode(data, Page)
-        except (TransientError, RefusedError) as error:
-            too_large = isinstance(error, RefusedError) and error.status == 413
-            if too_large or (isinstance(error, TransientError) and error.retry_after is None):
+        expand = {"expandMetadata": ",".join(sorted(self._long_keys))} if self._long_keys else {}
+        while True:
+            asked = query | expand | {"limit": self._limit}
+            try:
+                data = self.http.send("GET", "/v2/observations", asked, accept_encoding="gzip")
+                return self.http.decode(data, Page), data
+            except RefusedError as error:
+                if error.status != 413:
+                    raise
+                if self._limit == 1:
+                    raise IncompleteError(f"{self.http.name} has an observation that is too large to send.") from None
                 self._limit = max(self._limit // 4, 1)
-            if too_large:
-                raise TransientError("keeps answering 413, as its reply is too large") from None
-            raise
-        if self._limit < _MAX_LIMIT:
-            fitting = _SAFE_REPLY_BYTES * len(page.data) // len(data) if page.data else _MAX_LIMIT
-            self._limit = min(max(fitting, self._limit), _MAX_LIMIT)
-        return page, data
+            except TransientError as error:
+                if error.retry_after is None:
+                    self._limit = max(self._limit // 4, 1)
+                raise
+
+    def _fit_limit(self, page: Page, data: bytes) -> None:
+        fitting = _SAFE_REPLY_BYTES * len(page.data) // len(data) if page.data else _MAX_LIMIT
+        self._limit = min(max(fitting, self._limit), _MAX_LIMIT)

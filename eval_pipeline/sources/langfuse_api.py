@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from eval_pipeline.errors import IncompleteError
+from eval_pipeline.retry import Patience
 from eval_pipeline.sources.http import Http, basic_auth
 from eval_pipeline.sources.settings import LangfuseSettings
 from eval_pipeline.traces import langfuse
@@ -40,12 +41,12 @@ class Ids(Struct, rename="camel", frozen=True):
     trace_id: Any = None
 
 
-def connect(settings: LangfuseSettings, folder: Path) -> Http:
+def connect(settings: LangfuseSettings, folder: Path, patience: Patience) -> Http:
     # Users paste the address of the API, or of their project's page, as often as that of the server.
     server = settings.url.partition("/api/public")[0].partition("/project/")[0].rstrip("/")
     sign = basic_auth(settings.public_key.strip(), settings.secret_key.strip())
     keys = "`public_key` and `secret_key`, which belong to one region"
-    http = Http("Langfuse", settings.model_copy(update={"url": server}), folder, sign, keys)
+    http = Http("Langfuse", settings.model_copy(update={"url": server}), folder, sign, keys, patience)
     http.url += "/api/public"
     return http
 

@@ -64,8 +64,9 @@ def read_labels(
     with source.discreetly():
         assert isinstance(source.backend, Langfuse)
         http = source.backend.http
-        # Asked for name by name, so that the scores of machines are not paged through.
-        for each in [query | {"name": name} for name in names] or [query]:
+        # Asked for name by name, so that the scores of machines are not paged through. A comma would split one.
+        by_name = names and not any("," in name for name in names)
+        for each in [query | {"name": name} for name in names] if by_name else [query]:
             for record in chain.from_iterable(_pages(http, each)):
                 try:
                     score = msgspec.json.decode(record, type=_Score)

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from eval_pipeline.errors import IncompleteError
+from eval_pipeline.retry import TransientError
 from eval_pipeline.sources.http import Http, RefusedError
 from eval_pipeline.sources.langfuse_api import GONE
 
@@ -16,6 +16,7 @@ _BATCH_BYTES, _BATCH_SCORES = 900_000, 500
 
 
 class _Problem(Struct):
+    id: str = ""
     message: str | None = None
     status: int | None = None
 
@@ -37,17 +38,18 @@ def batches(scores: Sequence[Score]) -> Iterator[list[Score]]:
         yield batch
 
 
-def send(http: Http, scores: Sequence[Score]) -> None:
-    """Langfuse keeps one score for each id, name and date, so sending again replaces."""
+def send(http: Http, scores: Sequence[Score]) -> dict[str, str]:
+    """Returns the cause for each id that was not taken. Sending a score of the same id, name and date replaces it."""
     # Every version takes a batch of events, under its highest rate limit. An event's own id only marks a retry.
+    by_event = {str(uuid.uuid4()): score for score in scores}
     events = [
         {
-            "id": str(uuid.uuid4()),
+            "id": key,
             "type": "score-create",
             "timestamp": score["timestamp"],
-            "body": {key: value for key, value in score.items() if key != "timestamp"},
+            "body": {name: value for name, value in score.items() if name != "timestamp"},
         }
-        for score in scores
+        for key, score in by_event.items()
     ]
     try:
         reply = http.request("POST", "/ingestion", _Accepted, body={"batch": events})
@@ -55,15 +57,19 @@ def send(http: Http, scores: Sequence[Score]) -> None:
         if error.status not in GONE:
             raise
         reply = http.request("POST", "/scores", _Accepted, body=scores)
-    if reply.errors:
-        cause = " ".join(str(reply.errors[0].message or reply.errors[0].status).split())[:300].rstrip(".")
-        raise IncompleteError(f"{http.name} did not take {len(reply.errors):,} of {len(scores):,} scores: {cause}.")
+    return {
+        score["id"]: " ".join(str(problem.message or problem.status).split())[:300].rstrip(".")
+        for problem in reply.errors
+        for score in ([by_event[problem.id]] if problem.id in by_event else scores)  # `/scores` does not say which
+    }
 
 
 def delete(http: Http, score_id: str) -> None:
+    """One attempt: deletions are limited by the day, so waiting does not help."""
     try:
-        # One attempt: deletions are limited by the day, so waiting does not help.
-        http.retrying(lambda: http.send("DELETE", f"/scores/{score_id}"), attempts=1)
+        http.send("DELETE", f"/scores/{score_id}")
+    except TransientError as error:
+        raise http.failure(error) from None
     except RefusedError as error:
         if error.status != 404:
             raise

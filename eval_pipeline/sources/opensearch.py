@@ -1,5 +1,7 @@
 """Span documents in OpenSearch, read from a point in time, in slices, each paged with `search_after`."""
 
+import hashlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, starmap
@@ -11,11 +13,11 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from eval_pipeline.errors import IncompleteError, InputError, PipelineError
-from eval_pipeline.retry import TransientError
+from eval_pipeline.retry import ATTEMPTS, Patience, TransientError
 from eval_pipeline.settings import SettingError
 from eval_pipeline.sources import Window
 from eval_pipeline.sources.filters import TraceFilter
-from eval_pipeline.sources.http import Http, RefusedError, Signer, basic_auth
+from eval_pipeline.sources.http import BusyError, Http, RefusedError, Signer, basic_auth
 from eval_pipeline.sources.opensearch_fields import ASKED, SEARCHABLE_FILTERS, Fields, fields_of
 from eval_pipeline.sources.settings import OpenSearchSettings
 from eval_pipeline.sources.threads import interleaved
@@ -70,13 +72,13 @@ class _Count(_Reply):
 
 
 class _LostPointError(IncompleteError):
-    """The point in time has expired, or went with its node."""
+    """The point in time has expired, or went with its node or a shard."""
 
 
 class OpenSearch:
-    def __init__(self, settings: OpenSearchSettings, folder: Path) -> None:
+    def __init__(self, settings: OpenSearchSettings, folder: Path, patience: Patience) -> None:
         keys = "the AWS credentials and `region`" if settings.sigv4 else "`username` and `password`"
-        self._http = Http("OpenSearch", settings, folder, _signer(settings), keys)
+        self._http = Http("OpenSearch", settings, folder, _signer(settings), keys, patience)
         self._pattern = ",".join(name.strip() for each in settings.index for name in each.split(","))
         self._path = "/" + quote(self._pattern, safe=",*")
         self._slices = settings.slices or (1 if settings.sigv4 == "aoss" else 2)
@@ -115,7 +117,7 @@ class OpenSearch:
                 yield from self._pages(pit, fields, [during, {"bool": {"should": some}}], True, _spans)
 
     def _count(self) -> int:
-        return self._ask(f"{self._path}/_count", _Count)[0].count
+        return self._ask(f"{self._path}/_count", _Count).count
 
     def _fields(self, more: Sequence[str]) -> Fields:
         query = {"fields": ",".join([*ASKED, *more]), "include_unmapped": "true"}
@@ -137,7 +139,7 @@ class OpenSearch:
         query = {"keep_alive": _KEEP_ALIVE, "allow_partial_pit_creation": "false"}
         with self._naming_the_index():
             try:
-                pit = self._ask(f"{self._path}/_search/point_in_time", _Opened, query)[0].pit_id
+                pit = self._ask(f"{self._path}/_search/point_in_time", _Opened, query).pit_id
             except RefusedError as error:
                 if error.status not in (400, 405):  # as before OpenSearch 2.4
                     raise
@@ -178,7 +180,7 @@ class OpenSearch:
         size, most = _FIRST_PAGE, _MAX_PAGE
         while True:
             try:
-                page, data = self._ask(path, _Page, {"allow_partial_search_results": "false"}, body | {"size": size})
+                hits, data, size = self._page(path, body, size)
             except RefusedError as error:
                 if b"Result window is too large" in error.body and size > 1:
                     most = size = size // 2
@@ -186,26 +188,41 @@ class OpenSearch:
                 if "pit" in body and (error.status == 404 or b"search_context_missing" in error.body):
                     raise _LostPointError(f"{self._http.name} keeps losing the point in time that is read.") from None
                 raise
-            hits = page.hits.hits
             yield hits, data
             if len(hits) < size:
                 return
             body = body | {"search_after": hits[-1].sort.copy()}
             size = max(min(_PAGE_BYTES * len(hits) // len(data), most), 1)
 
-    def _ask(self, path: str, reply: type[R], query: Any = (), body: Any = None) -> tuple[R, bytes]:
-        """OpenSearch can answer 200 with the results of only some shards."""
+    def _page(self, path: str, body: Query, size: int) -> tuple[list[_Hit], bytes, int]:
+        """Its hits, its JSON and the size that was asked for, which a failure lowers: the page may be too large."""
+        failures = 0
 
-        def attempt() -> tuple[R, bytes]:
-            data = self._http.send("POST", path, query, body)
-            result = self._http.decode(data, reply)
-            if missing := max(result.shards.failed, result.shards.total - result.shards.successful):
-                raise TransientError(f"could not search {missing} of {result.shards.total} shards")
-            if result.timed_out:
-                raise TransientError("timed out before it had searched every shard")
-            return result, data
+        def attempt() -> tuple[list[_Hit], bytes, int]:
+            nonlocal size, failures
+            try:
+                data = self._http.send("POST", path, {"allow_partial_search_results": "false"}, body | {"size": size})
+                return self._whole(data, _Page).hits.hits, data, size
+            except TransientError as error:
+                size, failures = max(size // 4, 1), failures + (not isinstance(error, BusyError))
+                # A point in time does not come back with its node. The outage is waited out in opening the next.
+                if "pit" in body and failures == ATTEMPTS:
+                    raise _LostPointError(str(self._http.failure(error))) from None
+                raise
 
         return self._http.retrying(attempt)
+
+    def _ask(self, path: str, reply: type[R], query: Any = ()) -> R:
+        return self._http.retrying(lambda: self._whole(self._http.send("POST", path, query), reply))
+
+    def _whole(self, data: bytes, reply: type[R]) -> R:
+        """OpenSearch can answer 200 with the results of only some shards."""
+        result = self._http.decode(data, reply)
+        if missing := max(result.shards.failed, result.shards.total - result.shards.successful):
+            raise TransientError(f"could not search {missing} of {result.shards.total} shards")
+        if result.timed_out:
+            raise TransientError("timed out before it had searched every shard")
+        return result
 
     @contextmanager
     def _naming_the_index(self) -> Iterator[None]:
@@ -250,9 +267,19 @@ def _signer(settings: OpenSearchSettings) -> Signer | None:
     if settings.sigv4 and (settings.username or settings.password):
         raise SettingError("give either 'sigv4', or 'username' and 'password'.", "sigv4")
     if settings.sigv4:
-        from eval_pipeline.sources.sigv4 import signer
-
-        return signer(settings.sigv4, settings.region, settings.url)
+        return _aws_signer(settings.sigv4, settings)
     if (settings.username is None) != (settings.password is None):
         raise SettingError("'username' and 'password' go together.")
     return basic_auth(settings.username, settings.password) if settings.username and settings.password else None
+
+
+def _aws_signer(service: str, settings: OpenSearchSettings) -> Signer:
+    from eval_pipeline import sigv4
+
+    named = re.search(r"\.([a-z]+(?:-[a-z]+)+-\d+)\.(?:es|aoss|aos)\.", settings.url)
+    signer = sigv4.Signer(service, settings.region or (named[1] if named else None), "OpenSearch")
+    if not signer.region:
+        raise SettingError("'sigv4' needs a Region. Set `region` or AWS_REGION.", "sigv4")
+    return lambda method, url, body: signer.headers(
+        method, url, body or b"", {"X-Amz-Content-SHA256": hashlib.sha256(body or b"").hexdigest()}
+    )

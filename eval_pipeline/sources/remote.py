@@ -8,16 +8,12 @@ from functools import cached_property
 from eval_pipeline.config import Config
 from eval_pipeline.errors import PipelineError
 from eval_pipeline.fingerprint import fingerprint
+from eval_pipeline.retry import Patience
 from eval_pipeline.sources import Backend, Window
 from eval_pipeline.sources.filters import TraceFilter
 from eval_pipeline.sources.function import Function
-from eval_pipeline.sources.settings import (
-    CloudWatchSettings,
-    FunctionSettings,
-    LangfuseSettings,
-    OpenSearchSettings,
-    SourceSettings,
-)
+from eval_pipeline.sources.pace import Paced
+from eval_pipeline.sources.settings import FunctionSettings, ServiceSettings, SourceSettings
 from eval_pipeline.traces.span import Batch, Reject
 
 # How far a filter looks past a window's edges, for the span that decides a trace which crosses one.
@@ -27,17 +23,19 @@ _OVERLAP = timedelta(hours=1)
 class Remote:
     """Making one needs no network. Its secrets are looked up when it is first read."""
 
-    def __init__(self, config: Config, name: str) -> None:
+    def __init__(self, config: Config, name: str, workers: int = 1) -> None:
+        """`workers` is how many processes read it at once, and share its rate limit."""
         self.name = name
         self.settings: SourceSettings = config.sources[name]
         self._config = config
         code = Function(self.settings, config.folder).version if isinstance(self.settings, FunctionSettings) else None
         self.version = fingerprint(self.settings.place, self.settings.filters, code)
+        self.patience = _patience(f"The source {name}", self.settings, workers)
 
     @cached_property
     def backend(self) -> Backend:
         with self._config.using("sources", self.name):
-            return _connect(self._config.revealed(self.settings, "sources", self.name), self._config)
+            return self._config.revealed(self.settings, "sources", self.name).connect(self._config, self.patience)
 
     def read(self, window: Window, only: TraceFilter | None = None) -> Iterator[Batch]:
         with self.discreetly():
@@ -70,18 +68,9 @@ class Remote:
             raise
 
 
-def _connect(settings: SourceSettings, config: Config) -> Backend:
-    # Each is imported here, so that a project pays only for the clients that it uses.
-    if isinstance(settings, LangfuseSettings):
-        from eval_pipeline.sources.langfuse import Langfuse
-
-        return Langfuse(settings, config.folder)
-    if isinstance(settings, OpenSearchSettings):
-        from eval_pipeline.sources.opensearch import OpenSearch
-
-        return OpenSearch(settings, config.folder)
-    if isinstance(settings, CloudWatchSettings):
-        from eval_pipeline.sources.cloudwatch import CloudWatch
-
-        return CloudWatch(settings, config.aws_client("logs", settings.region))
-    return Function(settings, config.folder)
+def _patience(name: str, settings: SourceSettings, workers: int) -> Patience:
+    if not isinstance(settings, ServiceSettings):
+        return Patience(name)
+    if rate := settings.requests_per_minute:
+        return Paced(name, settings.patience, rate / workers)
+    return Patience(name, settings.patience)

@@ -67,6 +67,7 @@ class DayReader:
         for day in [day for day in rows if day < self.store.policy.first_day]:  # past the retention
             if row := rows.pop(day):
                 record(self.store, day, source.name, None, row)
+        source.patience.known |= any(row and row.version == source.version for row in rows.values())
         unread = list(self._unread(source, rows, again, new_only))
         error: PipelineError | None = None
         deadline = math.inf

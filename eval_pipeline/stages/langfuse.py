@@ -57,10 +57,18 @@ def write_scores(lake: Lake, source: Remote, days: Sequence[date], evaluators: C
     """Makes Langfuse's copy of these days' scores match the lake's. Returns how many were sent."""
     with source.discreetly():
         assert isinstance(source.backend, Langfuse)
-        return sum(_write_day(lake, source, source.backend.http, day, evaluators) for day in days)
+        http, n_sent, refused = source.backend.http, 0, list[str]()
+        for day in days:  # a score that is refused does not hold up the others
+            n_changed, causes = _write_day(lake, source, http, day, evaluators)
+            n_sent += n_changed
+            refused += causes
+        if refused:
+            raise IncompleteError(f"{http.name} did not take {len(refused):,} of {n_sent:,} scores: {refused[0]}.")
+        return n_sent
 
 
-def _write_day(lake: Lake, source: Remote, http: Http, day: date, evaluators: Collection[str]) -> int:
+def _write_day(lake: Lake, source: Remote, http: Http, day: date, evaluators: Collection[str]) -> tuple[int, list[str]]:
+    """How many scores were sent, and the cause for each that was not taken."""
     path = f"{_SENT.folder(day)}/{source.name}-{fingerprint(http.url)}.parquet"
     with lake.store.lock([f"langfuse-{day}"]):
         rows = lake.rows(_SCORES, {"day": day, "source": source.name, "evaluators": list(evaluators)})
@@ -69,7 +77,7 @@ def _write_day(lake: Lake, source: Remote, http: Http, day: date, evaluators: Co
         before = {
             row["id"]: (row["name"], row["digest"]) for row in Snapshot.of(lake.store, _SENT, path).read().to_pylist()
         }
-        sent = dict(before)
+        sent, refused = dict(before), dict[str, str]()
         changed = [score for key, score in scores.items() if before.get(key) != (score["name"], digests[key])]
         # A day with no sessions left has expired from the lake, which is no reason to take its scores back.
         void = [key for key, (name, _) in before.items() if key not in scores and name in evaluators]
@@ -77,8 +85,8 @@ def _write_day(lake: Lake, source: Remote, http: Http, day: date, evaluators: Co
             void = []
         try:
             for batch in langfuse_scores.batches(changed):
-                langfuse_scores.send(http, batch)
-                sent |= {score["id"]: (score["name"], digests[score["id"]]) for score in batch}
+                refused |= langfuse_scores.send(http, batch)
+                sent |= {key: (each["name"], digests[key]) for each in batch if (key := each["id"]) not in refused}
             try:
                 for key in void:
                     langfuse_scores.delete(http, key)
@@ -88,7 +96,7 @@ def _write_day(lake: Lake, source: Remote, http: Http, day: date, evaluators: Co
         finally:
             if sent != before:
                 replace(lake.store, _SENT, path, [from_rows(_SENT, [(key, *each) for key, each in sent.items()])])
-    return len(changed)
+    return len(changed), list(refused.values())
 
 
 def _score(row: dict[str, Any]) -> Score:

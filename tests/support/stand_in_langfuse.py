@@ -44,7 +44,8 @@ class StandInLangfuse(ScriptedServer):
         self.page_sizes = []  # pages to send short, in turn
 
     def settings(self, **more):
-        return {"type": "langfuse", "url": self.url, "public_key": PUBLIC_KEY, "secret_key": SECRET_KEY} | more
+        keys = {"public_key": PUBLIC_KEY, "secret_key": SECRET_KEY}
+        return {"type": "langfuse", "url": self.url, "patience": 0} | keys | more
 
     def add_score(self, **score):
         score = {"source": "API", "timestamp": datetime.now(UTC).isoformat(), "dataType": "NUMERIC"} | score
