@@ -94,7 +94,7 @@ class Patience:
         try:
             return retrying(attempt)
         except TransientError as error:
-            if not (self.known and self._seconds):
+            if not (self._seconds and (self.known or error.retry_after is not None)):
                 raise
             last = error
         log.warning("%s is not answering. Trying again for %g s.", self._name, self._seconds)

@@ -30,7 +30,7 @@ from eval_pipeline.settings import SettingError
 _FAILURES_UNTIL_DOWN, _SETBACKS_UNTIL_DOWN = 100, 10
 # Tells trouble with a server from trouble with some transcripts, which may be all that an earlier run left to do.
 _PROBE = Request("", [Message("user", "Reply with the word OK.")])
-_SHORTEST_REPLY_TOKENS = 128
+_SHORTEST_REPLY_TOKENS, _MOST_TOKENS = 128, 10**9
 BATCH_SHARE = 0.5  # of the price, at all three providers
 
 
@@ -61,6 +61,7 @@ def wire_for(settings: ModelSettings, folder: Path) -> Wire:
 class Client:
     def __init__(self, wire: Wire, prices: Mapping[str, Price], budget: Budget, server: str = "") -> None:
         self.wire, self.settings, self.name = wire, wire.settings, wire.name
+        self.server = server
         self.identity = fingerprint(wire.name, server, wire.settings.parameters)  # of what decides the answers
         self.price = next((prices[name] for name in wire.price_names if name in prices), None)
         if budget.is_limited and self.price is None:
@@ -118,7 +119,8 @@ class Client:
     def billed(self, usage: Usage, in_batch: bool = False) -> Usage:
         """A reply's usage with its cost. Zeros are how some gateways say that they do not know."""
         unknown = usage.input_tokens == usage.output_tokens == 0 and self.wire.chats
-        return Usage() if unknown else self.priced(usage, in_batch)
+        absurd = any(not 0 <= count <= _MOST_TOKENS for count in usage[:4] if count)
+        return Usage() if unknown or absurd else self.priced(usage, in_batch)
 
     def priced(self, usage: Usage, in_batch: bool = False) -> Usage:
         sent, read, written, output, _ = usage

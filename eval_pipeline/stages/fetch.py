@@ -54,11 +54,13 @@ def fetch(
     refetch: bool = False,
     sweep: bool = False,
     new_only: bool = False,
+    already_read: Container[str] = (),
 ) -> Fetched:
     """Reads what is new or may have changed. A source that fails is noted in `fetches`, and the others go on.
 
     With no `days`, the sources are files that the user gave, and a failure is raised. A `sweep` reads these days of
     remote sources again even if they are settled. With `new_only`, it reads only what they got since last time.
+    The remote sources in `already_read` have just been read for these days, by workers.
     """
     files = {name: source for name, source in sources.items() if isinstance(source, Files)}
     of_files = fetch_files(store, files, configured, refetch=refetch, given=not days)
@@ -73,6 +75,6 @@ def fetch(
 
     reader = DayReader(store, configured, lookback_days)
     for source in sources.values():
-        if isinstance(source, Remote):
+        if isinstance(source, Remote) and source.name not in already_read:
             reader.read(source, reach, days if refetch or sweep else (), new_only)
     return Fetched(of_files, reader, read_fetches(store, reach))
