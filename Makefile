@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraints constraints.txt
 
-.PHONY: install demo test test-browser test-services lint docs benchmark constraints
+.PHONY: install demo test test-browser test-services test-install test-lowest lint docs benchmark constraints
 
 install: .venv/.installed
 
@@ -19,6 +20,17 @@ test-browser: .venv/.dev
 # Installs, starts and stops OpenSearch, SeaweedFS and a small language model. Needs micromamba, cmake and a compiler.
 test-services: .venv/.dev
 	$(BIN)/pytest -m services
+
+# Installs a wheel and a git URL on Python 3.11 and 3.13. Needs micromamba and git.
+test-install: .venv/.dev
+	$(BIN)/pytest -m install
+
+# The tests, with each dependency at the lowest version that pyproject.toml allows. Those need Python 3.11 or 3.12.
+test-lowest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	sed -n '/^dependencies/,/^dev = /s/.*"\([a-z][^"]*\)>=\([^",;]*\).*/\1==\2/p' pyproject.toml >$(LOWEST)/lowest.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --compile-bytecode --constraints $(LOWEST)/lowest.txt --editable '.[dev]'
+	$(LOWEST)/bin/pytest -n auto
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
