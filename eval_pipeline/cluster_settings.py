@@ -11,8 +11,13 @@ from eval_pipeline.settings import Settings
 def _address(scheme: str, should: str) -> AfterValidator:
     def check(value: SecretStr) -> SecretStr:
         # `${` is a secret, or a variable that is not set. It is reported when the setting is first needed.
-        if not re.fullmatch(rf"(?:{scheme}://|\$\{{)\S+", value.get_secret_value()):
+        if "${" in (address := value.get_secret_value()):
+            return value
+        if not re.match(f"{scheme}://", address):
             raise ValueError(should)
+        # A client would take part of such a password for the host, and repeat it in its errors.
+        if not re.fullmatch(r"[^/]+//([^@/?#\[\]\s]*@)?([\w.-]+|\[[\w:]+\])(:\d+)?([/?][^@#\s]*)?", address):
+            raise ValueError(f"{should}, with any of @ / ? # [ ] in the password percent-encoded")
         return value
 
     return AfterValidator(check)

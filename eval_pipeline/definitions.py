@@ -27,8 +27,7 @@ from eval_pipeline.assets.spans import days_asset, spans_asset
 from eval_pipeline.assets.suites import RunResource, run_suite, suite_assets, suite_schedules
 from eval_pipeline.config import Config, load_config
 from eval_pipeline.resources import AwsResource, LakeResource, ProjectResource
-
-CONFIG_VARIABLE, LAKE_VARIABLE = "EVAL_PIPELINE_CONFIG", "EVAL_PIPELINE_LAKE"
+from eval_pipeline.resources.instance import CONFIG_VARIABLE, LAKE_VARIABLE
 
 
 def build_definitions(config: Config | str | PathLike[str] | None = None) -> dg.Definitions:

@@ -17,7 +17,7 @@ from eval_pipeline.errors import IncompleteError, PipelineError
 from eval_pipeline.models import Spending
 from eval_pipeline.outcome import Outcome, Scope
 from eval_pipeline.pipeline import Pipeline
-from eval_pipeline.resources.instance import open_instance
+from eval_pipeline.resources.instance import open_instance, require_shared_lake
 
 
 def execute(
@@ -37,12 +37,13 @@ def run_days(
 ) -> Outcome:
     """Materialises the daily assets for a range of days, as one run."""
     pipeline = Pipeline(config, spending=spending)
-    # Both refuse a wrong configuration before a run is recorded or a span is read.
+    # These refuse a wrong configuration before a run is recorded or a span is read.
     names = pipeline.evaluator_names
     pipeline.sources()
+    require_shared_lake(config)
     ops = {
         "spans": {"refetch": refetch, "sweep": sweep},
-        "scores": {name: getattr(spending or Spending(), name) for name in SpendingConfig.model_fields},
+        "scores": {name: getattr(pipeline.spending, name) for name in SpendingConfig.model_fields},
     }
     errors: dict[str, BaseException | None] = {}
 

@@ -5,6 +5,7 @@ from eval_pipeline.config import Config, load_config
 from eval_pipeline.models import Spending
 from eval_pipeline.pipeline import Pipeline
 from eval_pipeline.resources.aws import AwsResource
+from eval_pipeline.resources.instance import require_extra
 from eval_pipeline.resources.lake import LakeResource
 
 
@@ -16,9 +17,16 @@ class ProjectResource(dg.ConfigurableResource[None]):
     config_path: str | None = Field(None, description="The configuration file. By default ./evals.yaml.")
 
     _config: Config = PrivateAttr()
+    _run_id: str | None = PrivateAttr()
 
     def setup_for_execution(self, context: dg.InitResourceContext) -> None:
         self._config = load_config(self.config_path, self.lake.path, self.aws.client)
+        self._run_id = context.run and context.run.run_id
 
     def pipeline(self, spending: Spending | None = None) -> Pipeline:
-        return Pipeline(self._config, spending=spending)
+        if self._config.cluster is None:
+            return Pipeline(self._config, spending=spending)
+        require_extra()
+        from eval_pipeline.resources.cluster import Cluster
+
+        return Pipeline(self._config, spending=spending, workers=Cluster(self._config, self._run_id))

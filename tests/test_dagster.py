@@ -8,7 +8,7 @@ import pytest
 
 import eval_pipeline
 from eval_pipeline.config import load_config
-from eval_pipeline.launch import open_instance
+from eval_pipeline.resources.instance import open_instance
 from eval_pipeline.times import today
 from support.spans import lines, turn
 

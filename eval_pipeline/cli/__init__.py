@@ -30,6 +30,7 @@ from eval_pipeline.cli import (
     sweep,
     ui,
     view,
+    worker,
 )
 from eval_pipeline.cli.options import Config, Lake, shared
 from eval_pipeline.cli.output import note
@@ -67,6 +68,7 @@ for command in (
     forget.prune,
     check.check,
     ui.ui,
+    worker.worker,
 ):
     app.command()(command)
 app.add_typer(imports.app, name="import")

@@ -18,7 +18,7 @@ def check(format: Output = Format.table, config: Config = None, lake: Lake = Non
         ("lake", f"{root}{'' if pipeline.lake.store.exists() else ' (to be created)'}"),
         ("evaluators", ", ".join(pipeline.evaluator_names)),
     ]
-    if settings.dialects and pipeline.dialects is not None:
+    if settings.dialects and settings.own_dialects is not None:
         rows.append(("dialects", ", ".join(settings.dialects)))
     if settings.sources:
         rows += [(f"source {name}", source.check()) for name, source in pipeline.sources().items()]

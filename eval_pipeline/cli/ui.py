@@ -15,6 +15,7 @@ from eval_pipeline.errors import IncompleteError, InputError
 
 _HOST = "127.0.0.1"
 _GRACE_SECONDS = 10
+_DAILY_JOB = "/locations/eval_pipeline.definitions:defs/jobs/evaluate_days"
 
 
 def ui(
@@ -31,8 +32,7 @@ def ui(
             f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another with --port."
         ) from None
 
-    from eval_pipeline.definitions import CONFIG_VARIABLE, LAKE_VARIABLE
-    from eval_pipeline.resources.instance import dagster_home, open_instance
+    from eval_pipeline.resources.instance import CONFIG_VARIABLE, LAKE_VARIABLE, dagster_home, open_instance
 
     open_instance(settings).dispose()
     environment = os.environ | {"DAGSTER_HOME": str(dagster_home(settings)), LAKE_VARIABLE: settings.lake_path}
@@ -48,6 +48,7 @@ def ui(
     # Each in its own process group, so that the code servers and runs that it starts end with it.
     servers = [subprocess.Popen([*command, *code], env=environment, start_new_session=True) for command in commands]
     note(f"Starting the Dagster UI at http://{_HOST}:{port}. Ctrl-C stops it.")
+    note(f"To backfill a range of days, choose Materialize all at http://{_HOST}:{port}{_DAILY_JOB}")
     try:
         while all(server.poll() is None for server in servers):
             time.sleep(0.5)

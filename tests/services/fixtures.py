@@ -20,5 +20,7 @@ def _service(name, start):
 
 opensearch_url = _service("opensearch", servers.opensearch)
 s3_url = _service("s3", servers.seaweedfs)
+redis_url = _service("redis", servers.redis)
+postgres_url = _service("postgres", servers.postgres)
 moto_url = _service("moto", servers.moto)
 llama_url = _service("llama", language_model.llama_server)

@@ -43,13 +43,13 @@ def free_port():
 
 
 @contextmanager
-def running(command, ready_url, **options):
-    """Starts a server, waits until `ready_url` answers, and kills its whole process group at the end."""
+def running(command, ready, **options):
+    """Starts a server, waits until the URL `ready` answers or the function holds, and kills its group at the end."""
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True, **options)
         try:
             deadline = time.monotonic() + 300
-            while not _answers(ready_url):
+            while not (ready() if callable(ready) else _answers(ready)):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
                     raise RuntimeError(f"{command[0]} did not start:\n{log.read().decode(errors='replace')[-3000:]}")

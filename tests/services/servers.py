@@ -1,7 +1,8 @@
-"""OpenSearch, SeaweedFS and moto. Each yields its address."""
+"""OpenSearch, SeaweedFS, Redis, Postgres and moto. Each yields its address."""
 
 import json
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -11,15 +12,24 @@ from pathlib import Path
 from services.processes import conda, free_port, running
 
 
+def _not_root(*folders):
+    """The options that run a server which refuses to run as root, with these folders as its own."""
+    if os.geteuid():
+        return {}
+    subprocess.run(["chown", "-R", "nobody", *folders], check=True)
+    return {"user": "nobody", "group": "nogroup", "extra_groups": []}
+
+
+def _succeeds(*command):
+    return lambda: subprocess.run(command, capture_output=True).returncode == 0
+
+
 @contextmanager
 def opensearch():
     home, port = conda("opensearch", "=3.5.0"), free_port()
     (home / "libexec/opensearch/plugins").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as data:
-        user = {}
-        if os.geteuid() == 0:  # it refuses to run as root
-            user = {"user": "nobody", "group": "nogroup", "extra_groups": []}
-            subprocess.run(["chown", "-R", "nobody", data, home / "libexec/opensearch"], check=True)
+        user = _not_root(data, home / "libexec/opensearch")
         settings = {
             "discovery.type": "single-node",
             "network.host": "127.0.0.1",
@@ -54,6 +64,38 @@ def seaweedfs():
         url = f"http://127.0.0.1:{ports['s3']}"
         with running(command, f"{url}/healthz", cwd=data):
             yield url
+
+
+@contextmanager
+def redis():
+    home, port, password = conda("redis-server"), str(free_port()), secrets.token_hex()
+    command = [
+        home / "bin/redis-server",
+        "--bind",
+        "127.0.0.1",
+        "--port",
+        port,
+        "--save",
+        "",
+        "--requirepass",
+        password,
+    ]
+    with running(command, _succeeds(home / "bin/redis-cli", "-h", "127.0.0.1", "-p", port, "ping")):
+        yield f"redis://:{password}@127.0.0.1:{port}/0"
+
+
+@contextmanager
+def postgres():
+    home, port, password = conda("postgresql"), str(free_port()), secrets.token_hex()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "password").write_text(password)
+        options = _not_root(folder) | {"cwd": folder}
+        create = ["--username=tests", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8", "--no-sync"]
+        subprocess.run([home / "bin/initdb", *create, "data"], check=True, capture_output=True, **options)
+        address = ["-h", "127.0.0.1", "-p", port]
+        command = [home / "bin/postgres", "-D", "data", *address, "-k", "", "-F"]
+        with running(command, _succeeds(home / "bin/pg_isready", *address), **options):
+            yield f"postgresql://tests:{password}@127.0.0.1:{port}/postgres"
 
 
 @contextmanager
