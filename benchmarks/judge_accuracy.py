@@ -14,7 +14,6 @@ import argparse
 import json
 import os
 import sys
-import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -27,7 +26,7 @@ from unittest.mock import patch
 
 from ruamel.yaml import YAML
 
-from benchmarks.measure import OFFLINE
+from benchmarks.measure import OFFLINE, at_least, table
 from eval_pipeline import Session, ToolCall, Turn
 from eval_pipeline.evaluators.catalogue import BUILT_IN
 from eval_pipeline.evaluators.judge import REPLY_SCHEMA, SYSTEM_PROMPT
@@ -124,16 +123,13 @@ def items_of(rows: list[list[str]]) -> Iterator[Item]:
         yield Item(question, wrong, False, *tool)
 
 
-def report(name: str, side: str, items: list[Item], verdicts: list[Verdict]) -> str:
+def counts(items: list[Item], verdicts: list[Verdict]) -> list[int]:
+    """The figures of one row of the table, in its order."""
     pairs = [(item.is_right, score, passed) for item, (score, passed) in zip(items, verdicts, strict=True)]
     passes, fails = (sum(passed is right is kind for right, _, passed in pairs) for kind in (True, False))
     scored = [(right, score) for right, score, _ in pairs if score is not None]
     best = max(sum((score >= bar) == right for right, score in scored) for bar in (0.25, 0.5, 0.75, 1))
-    n = len(items)
-    return (
-        f"| {name} | {side} | {passes + fails} of {n} ({(passes + fails) / n:.0%}) | {passes} | {fails} "
-        f"| {n - len(scored)} | {best} |"
-    )
+    return [passes + fails, passes, fails, len(items) - len(scored), best]
 
 
 def main() -> None:
@@ -158,15 +154,19 @@ def main() -> None:
                 options.url = stack.enter_context(llama_server(options.threads))
             return options.url
 
-        model, started = saving_model(address, options.replies), time.perf_counter()
-        print("| Judge | Prompt | Accuracy | Right, passed | Wrong, failed | No verdict | At its best threshold |")
-        print("|---|---|---|---|---|---|---|", flush=True)
+        model, lines = saving_model(address, options.replies), []
         for name in rows:
             items = list(items_of(rows[name][: options.limit]))
+            print(f"{name}: {2 * len(items)} replies, saved in {options.replies}", file=sys.stderr)
             # One prompt at a time, with a question's two answers together, is the order that the prefix cache likes.
-            for side, judge in (("eval-pipeline", ours), ("strands-agents-evals", peer)):
-                print(report(name, side, items, [judge(name, item, model) for item in items]), flush=True)
-    print(f"\n{time.perf_counter() - started:.0f} s. The replies are in {options.replies}.")
+            mine, theirs = (counts(items, [judge(name, item, model) for item in items]) for judge in (ours, peer))
+            for side, (right, *rest), goal in (
+                ("eval-pipeline", mine, at_least(mine[0], theirs[0])),
+                ("The peer", theirs, ""),
+            ):
+                lines.append([f"`{name}`", side, f"{right} of {len(items)}", *rest, goal])
+    columns = ["Accuracy", "Right, passed", "Wrong, failed", "No verdict", "At its best threshold"]
+    table(["Judge", "Prompt", *columns, "Goal"], lines)
 
 
 if __name__ == "__main__":

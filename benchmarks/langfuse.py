@@ -7,6 +7,7 @@ import sys
 import tempfile
 from datetime import date
 
+from benchmarks.measure import table
 from eval_pipeline.config import Config
 from eval_pipeline.pipeline import Pipeline
 from tests.support.stand_in_langfuse import StandInLangfuse
@@ -29,14 +30,12 @@ def requests(n: int, size: int, version: int) -> tuple[int, int]:
 
 
 def main(n: int) -> None:
-    for name, size, version in (
-        ("v2, 3 KB each", 3000, 4),
-        ("v2, 10 KB each", 10_000, 4),
-        ("legacy, 3 KB each", 3000, 3),
-    ):
-        own, around = requests(n, size, version)
-        print(f"{name:18} {own:5} requests, {own / n * 1000:5.2f} per 1,000 observations; {around} for the days around")
+    rows = []
+    for api, version, kilobytes in (("v2", 4, 3), ("v2", 4, 10), ("Legacy", 3, 3)):
+        own, around = requests(n, kilobytes * 1000, version)
+        rows.append([f"{api}, {kilobytes} KB each", f"{own / n * 1000:.1f}", around])
+    table([f"{n:,} observations from Langfuse", "Requests for each 1,000", "Requests for the days around"], rows)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 20_000)
+    main(int(sys.argv[1]) if sys.argv[1:] else 10_000)

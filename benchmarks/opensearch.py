@@ -21,10 +21,10 @@ from unittest import mock
 
 import urllib3
 
-from benchmarks.measure import measure, run
+from benchmarks.measure import at_least, measure, run, table
 
 DAY = date(2026, 12, 1)
-PEER_THREADS = (1, 2, 4)
+PEER_THREADS = (1, 4)
 
 
 def ours(url: str, index: str, n_spans: str, n_sessions: str, stages: str) -> None:
@@ -45,10 +45,11 @@ def ours(url: str, index: str, n_spans: str, n_sessions: str, stages: str) -> No
 
 
 def download(url: str, index: str) -> None:
+    from eval_pipeline.config import Config
     from eval_pipeline.sources import Window, opensearch
-    from eval_pipeline.sources.settings import OpenSearchSettings
+    from eval_pipeline.sources.remote import Remote
 
-    source = opensearch.OpenSearch(OpenSearchSettings(type="opensearch", url=url, index=index), Path())
+    source = Remote(Config(sources={"search": {"type": "opensearch", "url": url, "index": index}}), "search").backend
     with mock.patch.object(opensearch, "_spans", lambda hits, page: []):
         measure(lambda: list(source.read(Window.of(DAY), None)))
 
@@ -117,25 +118,32 @@ def main(n_spans: int) -> None:
     with nullcontext(given) if given else opensearch() as url:
         try:
             size = load(url, index, n_spans)
-            print(f"{size['spans']:,} spans in {size['sessions']:,} sessions, {size['bytes'] / 1e6:,.0f} MB as OTLP")
+            counts = size["spans"], size["sessions"]
             contenders = {
-                "ours, to the lake": ("ours", size["spans"], size["sessions"], "fetch"),
-                "ours, to sessions": ("ours", size["spans"], size["sessions"], "map"),
-                **{f"peer, {n} at a time": ("peer", size["sessions"], n) for n in PEER_THREADS},
-                "download alone": ("download",),
+                "eval-pipeline, to stored spans": ("ours", *counts, "fetch"),
+                "eval-pipeline, to stored sessions": ("ours", *counts, "map"),
+                **{f"The peer, {n} at a time": ("peer", size["sessions"], n) for n in PEER_THREADS},
+                "Our pages, downloaded and not read": ("download",),
             }
-            # The better of two rounds, so that nobody pays for the server's cold start.
-            rounds = [
-                {name: run(__spec__.name, who, url, index, *more) for name, (who, *more) in contenders.items()}
-                for _ in range(2)
-            ]
+            run(__spec__.name, "download", url, index)  # so that nobody pays for the server's cold start
+            run(__spec__.name, "peer", url, index, min(size["sessions"], 1000), max(PEER_THREADS))
+            figures = {name: run(__spec__.name, who, url, index, *more) for name, (who, *more) in contenders.items()}
         finally:
             urllib3.request("DELETE", f"{url}/{index}")
-    best = {name: min((each[name] for each in rounds), key=lambda figures: figures["wall"]) for name in contenders}
-    fastest_peer = min(figures["wall"] for name, figures in best.items() if name.startswith("peer"))
-    row = "{:20} {wall:7.2f} s {cpu:7.2f} s CPU {megabytes:6.0f} MB {:5.1f}x the best peer {:5.1f}x its plain loop"
-    for name, each in best.items():
-        print(row.format(name, fastest_peer / each["wall"], best["peer, 1 at a time"]["wall"] / each["wall"], **each))
+    best_peer = min(each["wall"] for name, each in figures.items() if name.startswith("The peer"))
+    rows = [
+        [
+            name,
+            f"{each['wall']:.1f} s",
+            f"{each['cpu']:.1f} s",
+            f"{each['megabytes']:,.0f} MB",
+            f"{best_peer / each['wall']:.1f}",
+            at_least(best_peer / each["wall"], 5) if "spans" in name else "",
+        ]
+        for name, each in figures.items()
+    ]
+    what = f"{size['spans']:,} spans in {size['sessions']:,} sessions from OpenSearch"
+    table([what, "Wall", "CPU", "Peak memory", "Times the peer's best speed", "Goal"], rows)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from eval_pipeline.errors import IncompleteError, InputError, PipelineError
 from eval_pipeline.retry import Patience, TransientError
 
 T = TypeVar("T")
-_CONFIG = Config(
+CONFIG = Config(
     connect_timeout=10, read_timeout=60, max_pool_connections=32, retries={"mode": "standard"}, tcp_keepalive=True
 )
 _WRONG_KEY = {
@@ -32,20 +32,30 @@ _UNREACHABLE = (
 _creating = threading.Lock()  # a session is not safe to share between threads; the clients that it makes are
 
 
+def region_or_usual(region: str | None) -> str | None:
+    """boto3 alone would ignore `AWS_REGION`, which every other AWS tool reads."""
+    return region or os.environ.get("AWS_REGION")
+
+
 def session(region: str | None = None, profile: str | None = None) -> boto3.Session:
-    """A new session. boto3 alone would ignore `AWS_REGION`, which every other AWS tool reads."""
-    return boto3.Session(region_name=region or os.environ.get("AWS_REGION"), profile_name=profile)
+    return boto3.Session(region_name=region_or_usual(region), profile_name=profile)
 
 
 def client(
     service: str, region: str | None = None, endpoint_url: str | None = None, profile: str | None = None, **config: Any
 ) -> Any:
     """A client with timeouts and bounded retries (`AWS_MAX_ATTEMPTS`). `config` overrides botocore's `Config`."""
+    with making(service):
+        merged = CONFIG.merge(Config(**config))
+        return session(region, profile).client(service, endpoint_url=endpoint_url, config=merged)
+
+
+@contextmanager
+def making(service: str) -> Iterator[None]:
+    """For code that makes a client."""
     with _creating, explained(f"AWS ({service})"):
         try:
-            return session(region, profile).client(
-                service, endpoint_url=endpoint_url, config=_CONFIG.merge(Config(**config))
-            )
+            yield
         except ValueError as error:  # an endpoint that is no address
             raise InputError(f"Cannot use AWS ({service}): {error}.") from None
 

@@ -1,38 +1,47 @@
+import warnings
 from typing import Any
 
-from dagster_aws.utils import ResourceWithBoto3Configuration
+import dagster as dg
+from dagster_aws.utils import ResourceWithBoto3Configuration, construct_boto_client_retry_config
 from pydantic import Field
+
+_OF_THE_SESSION = {"region_name", "profile_name", "max_attempts"}
 
 
 class AwsResource(ResourceWithBoto3Configuration):
-    """Clients for CloudWatch Logs, trace files on S3, Parameter Store and Secrets Manager, with dagster-aws's settings.
+    """The clients of sources, secrets, alerts and metrics. What is left unset comes from the usual AWS variables."""
 
-    What is left unset comes from the usual AWS variables and files.
-    """
-
-    max_attempts: int | None = Field(default=None, description="Attempts for each call. By default, boto3's.")  # type: ignore[assignment]
+    # dagster-aws's own default, True, would override AWS_CA_BUNDLE.
     verify: bool | None = Field(default=None, description="Whether to verify certificates. By default they are.")
 
     def client(self, service: str, region: str | None = None) -> Any:
-        """dagster-aws has no resource that reads logs, so all clients are made alike, from its common settings."""
-        from botocore.config import Config
-
+        """From dagster-aws's resource for the service. It has none that reads logs or publishes, so those are ours."""
         from eval_pipeline import aws
 
-        retries = {"mode": "standard"} | ({"total_max_attempts": self.max_attempts} if self.max_attempts else {})
-        with aws.explained(f"AWS ({service})"):
-            return aws.session(region or self.region_name, self.profile_name).client(
-                service,
-                **self.model_dump(include=_CLIENT_SETTINGS),
-                config=Config(connect_timeout=10, retries=retries),
-            )
+        settings = {name: getattr(self, name) for name in ResourceWithBoto3Configuration.model_fields}
+        settings["region_name"] = region = aws.region_or_usual(region or self.region_name)
+        with aws.making(service):
+            if resource := _resource_for(service):
+                with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):  # users cannot act on it
+                    return resource(**settings).get_client()
+            own = {name: value for name, value in settings.items() if name not in _OF_THE_SESSION}
+            config = aws.CONFIG.merge(construct_boto_client_retry_config(self.max_attempts))
+            return aws.session(region, self.profile_name).client(service, config=config, **own)
 
 
-_CLIENT_SETTINGS = {
-    "endpoint_url",
-    "use_ssl",
-    "verify",
-    "aws_access_key_id",
-    "aws_secret_access_key",
-    "aws_session_token",
-}
+def _resource_for(service: str) -> Any:
+    """Each is imported only when it is used, as they are slow to import."""
+    match service:
+        case "s3":
+            from dagster_aws.s3 import S3Resource
+
+            return S3Resource
+        case "ssm":
+            from dagster_aws.ssm import SSMResource
+
+            return SSMResource
+        case "secretsmanager":
+            from dagster_aws.secretsmanager import SecretsManagerResource
+
+            return SecretsManagerResource
+    return None

@@ -8,6 +8,9 @@ from eval_pipeline import retry
 from eval_pipeline.errors import InputError
 from eval_pipeline.models import ModelSetupError, UnansweredError
 from eval_pipeline.models.failures import failure
+from eval_pipeline.models.openai_chat import OpenAIChat
+from eval_pipeline.models.schema import Schema
+from eval_pipeline.models.settings import ModelSettings
 from support.engine import HONEST, PRICES, STATUSES, prepared, score, sessions
 from support.spans import turn
 from support.stand_in_judge import Response, completion, verdict
@@ -143,3 +146,40 @@ def test_a_proxys_password_is_not_shown(project, judge_server, monkeypatch):
     judge = judge_server.settings(base_url=judge_server.url.replace("http", "https"))
     result = project.configure(judge=judge).cli("check")
     assert ("501" in result.err, "hunter2" in result.out + result.err) == (True, False)
+
+
+@pytest.mark.parametrize("outage", ["ends", "lasts", "is of one transcript"])
+def test_a_server_that_has_answered_is_waited_for(project, judge_server, outage):
+    def script(prompt):
+        n = len(judge_server.requests)
+        away = {"ends": 1 < n < 30, "lasts": n > 1, "is of one transcript": "Question 1." in prompt}[outage]
+        return Response(502, "Bad gateway") if away else verdict("yes")
+
+    judge_server.script = script
+    score(prepared(project, sessions(4), judge_server.settings(concurrency=1)))
+    scored = {"ends": 4, "lasts": 1, "is of one transcript": 3}[outage]
+    assert dict(project.sql(STATUSES)) == {"scored": scored} | ({"error": 4 - scored} if scored < 4 else {})
+
+
+@pytest.mark.parametrize("count", [-5, 2**63])
+def test_an_absurd_usage_is_unknown_and_loses_no_verdict(project, judge_server, count):
+    judge_server.script = lambda prompt: reply(sent=count)
+    score(prepared(project, sessions(1), judge_server.settings()))
+    assert project.sql("select label, cost_usd from verdicts") == [("yes", None)]
+
+
+@pytest.mark.parametrize("said", ["billing_hard_limit_reached", "You have reached your specified API usage limits."])
+def test_a_spending_limit_at_the_provider_stops_the_run(said):
+    assert isinstance(failure(400, said), ModelSetupError)
+
+
+@pytest.mark.parametrize(("n", "enforced"), [(16, True), (17, False)])
+def test_a_schema_with_more_unions_than_providers_take_is_asked_for_in_words(n, enforced):
+    schema = Schema({"type": "object", "properties": {f"p{each}": {"type": ["string", "null"]} for each in range(n)}})
+    assert (schema.native is not None) == enforced
+
+
+def test_openai_bills_the_account_that_its_variables_name(monkeypatch):
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "proj_1")
+    wires = [OpenAIChat(ModelSettings(model="openai:m", base_url=url)) for url in (None, "http://127.0.0.1:9")]
+    assert [wire.headers("POST", "", b"").get("OpenAI-Project") for wire in wires] == ["proj_1", None]

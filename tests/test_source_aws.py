@@ -2,18 +2,25 @@
 
 import gzip
 import json
+import random
 import uuid
 from datetime import timedelta
 from pathlib import Path
 
 import boto3
 import pytest
+from botocore.exceptions import ClientError
 
 import eval_pipeline
 from eval_pipeline import retry
+from eval_pipeline.aws import explained
 from eval_pipeline.config import load_config
+from eval_pipeline.errors import PipelineError
+from eval_pipeline.monitors.metrics import _dimension
+from eval_pipeline.resources import AwsResource
+from eval_pipeline.sources import Window
 from eval_pipeline.times import today
-from support.scripted_server import Proxy, Reply
+from support.scripted_server import Proxy, Reply, ScriptedServer
 from support.spans import lines, read, request, turn
 from support.stand_in_langfuse import PUBLIC_KEY, SECRET_KEY, StandInLangfuse
 from support.stored_shapes import log_records, observation
@@ -27,6 +34,7 @@ def aws(moto_url, monkeypatch):
     with Proxy(moto_url) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
         monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+        monkeypatch.setattr(retry, "backoff", lambda failures: 0)
         yield proxy
 
 
@@ -53,6 +61,7 @@ def spans_of(otlp, **resource):
     return read(json.dumps(request(otlp, resource=resource)).encode())
 
 
+@pytest.mark.services
 def test_both_layouts_in_one_history(project, aws, name):
     group, shared = f"/aws/bedrock-agentcore/runtimes/{name}-DEFAULT", f"{name}/spans"
     unified = spans_of(turn("One", "Uno", ["a"], at=f"{DAY}T00:00:00", session="unified"))
@@ -108,6 +117,83 @@ def test_small_and_empty_pages_a_cut_reply_and_a_wrong_group(project, aws, name)
     assert (failure.exit_code, "There is no log group mistyped in us-east-1" in str(failure)) == (2, True)
 
 
+class StandInLogs(ScriptedServer):
+    """FilterLogEvents over a list, three events a page."""
+
+    def __init__(self, events):
+        super().__init__()
+        self.events = sorted(events, key=lambda each: each["timestamp"])
+
+    def answer(self, request):
+        query = request.json
+        found = [each for each in self.events if query["startTime"] <= each["timestamp"] <= query["endTime"]]
+        at = int(query.get("nextToken", 0))
+        return Reply(200, {"events": found[at : at + 3]} | ({"nextToken": str(at + 3)} if found[at + 3 :] else {}))
+
+
+def fetch_logs(project, monkeypatch, server, group="agent"):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    monkeypatch.setattr(retry, "backoff", lambda failures: 0)
+    project.configure(sources={"logs": {"type": "cloudwatch", "log_group": group, "spans_group": None}})
+    return project.pipeline().fetch([DAY], new_only=True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_day_that_is_read_in_parts_gives_each_event_once_through_an_outage(project, monkeypatch, seed):
+    midnight, quarter = Window.of(DAY).nanoseconds.start // 10**6, 6 * 3_600_000
+    edges = [part * quarter + step for part in range(5) for step in (-1, 0, 1)]
+    offsets = [0] * seed * 2 + random.Random(seed).choices(edges, k=40)
+    spans = spans_of([turn(at=f"{DAY}T09:00:00")[0] for _ in offsets])
+    events = [
+        {"timestamp": midnight + offset, "message": json.dumps(log_records(span, False)[0])}
+        for offset, span in zip(offsets, spans, strict=True)
+    ]
+    with StandInLogs(events) as server:
+        server.fault = lambda request: (
+            Reply(400, {"__type": "ThrottlingException"}) if 3 < len(server.requests) < 20 else None
+        )
+        fetched = fetch_logs(project, monkeypatch, server)
+    assert (fetched.failure, fetched.remote.n_spans) == (None, sum(0 <= each < 4 * quarter for each in offsets))
+
+
+def test_a_record_that_was_cut_before_its_ids_is_a_reject_and_an_arn_gives_the_region(project, monkeypatch):
+    event = {"timestamp": Window.of(DAY).nanoseconds.start // 10**6, "message": '{"resource":{},"body":"' + "x" * 10**6}
+    with StandInLogs([event]) as server:
+        fetch_logs(project, monkeypatch, server, "arn:aws:logs:eu-west-1:123456789012:log-group:agent:*")
+    assert project.sql("select reason from rejects") == [("the record is cut off before its ids",)]
+    assert "/eu-west-1/logs/" in server.requests[0].headers["authorization"]
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "exit_code", "said"),
+    [
+        (400, "KMSThrottling", 3, "keeps answering"),
+        (400, "LimitExceededException", 3, "keeps answering"),
+        (400, "RequestTimeoutException", 3, "keeps answering"),
+        (403, "AccessDenied", 2, "may not call"),
+        (403, "InvalidObjectState", 2, "Its own words"),
+        (403, "RequestTimeTooSkewed", 2, "Its own words"),
+    ],
+)
+def test_what_an_aws_error_means(status, code, exit_code, said):
+    reply = {"Error": {"Code": code, "Message": "Its own words."}, "ResponseMetadata": {"HTTPStatusCode": status}}
+    with pytest.raises(PipelineError, match=said) as raised, explained("it"):
+        raise ClientError(reply, "GetObject")
+    assert raised.value.exit_code == exit_code
+
+
+@pytest.mark.parametrize("service", ["s3", "ssm", "secretsmanager", "logs"])
+def test_the_dagster_resource_makes_each_client_with_its_settings(monkeypatch, service):
+    monkeypatch.setenv("AWS_REGION", "eu-north-1")
+    resource = AwsResource(endpoint_url="http://127.0.0.1:9", max_attempts=1)
+    meta = resource.client(service).meta
+    assert (meta.service_model.service_name, meta.endpoint_url) == (service, "http://127.0.0.1:9")
+    assert (meta.region_name, meta.config.retries["total_max_attempts"]) == ("eu-north-1", 2)
+    assert resource.client(service, "eu-west-1").meta.region_name == "eu-west-1"
+
+
+@pytest.mark.services
 def test_secrets_are_looked_up_only_when_needed_and_stored_nowhere(project, aws, name):
     boto3.client("ssm").put_parameter(Name=f"/{name}/public", Value=PUBLIC_KEY, Type="SecureString")
     boto3.client("secretsmanager").create_secret(Name=name, SecretString=json.dumps({"secret": SECRET_KEY}))
@@ -204,3 +290,9 @@ def test_a_download_that_breaks_off_fails_its_source_and_no_other(project, bucke
     bucket.fault = lambda request: None
     project.run_days("2026-12-01")
     assert (project.sql(state), project.sql("from fetches")) == ([(["a", "b", "c"], True)], [])
+
+
+def test_versions_in_any_script_or_of_any_length_keep_their_own_metrics():
+    values = [_dimension(each) for each in ("版本一", "版本二", "x" * 2000 + "1", "x" * 2000 + "2", " ", "v1.0 (beta)")]
+    assert (len(set(values)), values[-1]) == (6, "v1.0 (beta)")
+    assert all(each.isascii() and each.strip() and len(each) <= 255 for each in values)

@@ -11,7 +11,7 @@ import pytest
 
 from eval_pipeline import retry
 from eval_pipeline.config import load_config
-from eval_pipeline.errors import InputError
+from eval_pipeline.errors import IncompleteError, InputError
 from eval_pipeline.launch import open_instance
 from eval_pipeline.sources.langfuse_labels import read_annotations
 from eval_pipeline.sources.remote import Remote
@@ -137,6 +137,19 @@ def test_long_metadata_is_not_cut(project, server):
     add(server, turn(**{"my.notes": "n" * 300}))
     project.pipeline().fetch(DAYS)
     assert project.sql("select max(length(attributes ->> '$.\"my.notes\"')) from spans") == [(300,)]
+
+
+def test_more_long_keys_than_an_address_holds_are_not_cut_either(project, server):
+    many(server, 12)
+    for number, row in enumerate(server.observations):
+        row["metadata"] = {f"attributes.{number}{'k' * 600}": "n" * 300}
+    project.pipeline().fetch(DAYS)
+    assert project.sql("select count(*) from spans where contains(attributes, repeat('n', 300))") == [(12,)]
+
+
+def test_a_few_very_large_observations_are_read_one_by_one(project, server):
+    many(server, 4, input="x" * 2_000_000)
+    assert (project.pipeline().fetch(DAYS).failure, count(project)) == (None, 4)
 
 
 def test_a_reply_that_is_too_large_or_a_query_that_is_too_heavy_is_asked_for_in_parts(project, server):
@@ -319,6 +332,35 @@ def test_an_outage_is_not_waited_out_for_every_day(project, server, monkeypatch)
     ) == (str(failure), 13 + 4)
 
 
+@pytest.mark.parametrize(("failures", "failed"), [(12, ""), (10**6, "2026-12-04 to 2026-12-06")])
+def test_an_outage_late_in_a_range_is_waited_out_or_keeps_the_finished_days(project, server, failures, failed):
+    configure(project, server, patience=300)
+    add(server, [span for day in range(1, 7) for span in turn(at=f"2026-12-0{day}T12:00:00")])
+    server.fault = lambda request: Reply(502) if 3 < len(server.requests) <= 3 + failures else None
+    failure = project.pipeline().fetch([date(2026, 12, day) for day in range(2, 6)]).failure
+    assert (bool(failure), failed in str(failure), count(project)) == (bool(failed), True, 6 if failed else 12)
+    assert len(server.requests) < 30
+
+
+def test_only_a_source_that_has_delivered_is_waited_for_from_the_first_request(project, server):
+    configure(project, server, patience=300)
+    outcomes = []
+    for failures in (retry.ATTEMPTS + 2, 0, retry.ATTEMPTS + 2):
+        server.requests.clear()
+        server.fault = lambda request, n=failures: Reply(502) if len(server.requests) <= n else None
+        outcomes.append(project.pipeline().fetch(DAYS, refetch=True).failure is None)
+    assert outcomes == [False, True, True]
+
+
+def test_workers_share_the_rate_limit(project, server, monkeypatch):
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    configure(project, server, requests_per_minute=2)
+    source = Remote(load_config(), "prod", workers=3)
+    source.check(), source.check()
+    assert waits == [0, pytest.approx(90, abs=10)]
+
+
 @pytest.mark.parametrize(
     ("reply", "code", "cause"),
     [
@@ -383,6 +425,19 @@ def test_real_scores_of_this_source_are_written_back_once(project, server, inges
     assert (write(project), written(server)) == (0, [expected[0], expected[2]])
 
 
+def test_a_score_that_is_refused_holds_up_no_other(project, server, monkeypatch):
+    add(server, turn(session="bad", tools=["a"]) + turn(session="good", tools=["a"]))
+    add(server, turn(session="next", tools=["a"], at="2026-12-02T12:00:00"))
+    project.run_days(DAY, "2026-12-02")
+    days, problem = [*DAYS, date(2026, 12, 2)], server._problem
+    monkeypatch.setattr(server, "_problem", lambda score: "No." if score["sessionId"] == "bad" else problem(score))
+    with pytest.raises(IncompleteError, match="did not take 2 of 6 scores: No"):
+        write(project, days)
+    assert {target for _, _, target in written(server)} == {"good", "next"}
+    monkeypatch.setattr(server, "_problem", problem)
+    assert write(project, days) == 2
+
+
 @pytest.mark.parametrize("version", [4, 3])
 def test_feedback_and_annotations_become_labels(project, server, version):
     server.version = version
@@ -392,7 +447,7 @@ def test_feedback_and_annotations_become_labels(project, server, version):
     for number in range(101):
         server.add_score(id=f"n{number}", name="stars", value=4, timestamp=given["timestamp"], sessionId="s")
     server.add_score(id="a", name="liked", value=0, dataType="BOOLEAN", comment="Slow.", **given)
-    server.add_score(id="b", name="mood", value="angry", dataType="CATEGORICAL", **given)
+    server.add_score(id="b", name="mood, overall", value="angry", dataType="CATEGORICAL", **given)
     server.add_score(id="c", name="judge", value=1, source="EVAL", **given)
     server.add_score(id="d", name="honest", value=1, source="ANNOTATION", authorUserId="u1", **given)
     server.add_score(id="e", name="run", value=1, timestamp=given["timestamp"], datasetRunId="r")
@@ -403,12 +458,12 @@ def test_feedback_and_annotations_become_labels(project, server, version):
         configure(project, server, feedback=names)
         return read_feedback(project.lake, Remote(load_config(), "prod"), DAYS, 1)
 
-    assert [feedback("liked"), feedback(True), feedback(True)] == [1, 102, 0]
+    assert [feedback("liked"), feedback("mood, overall"), feedback(True), feedback(True)] == [1, 1, 101, 0]
     assert project.sql(
         "select distinct kind, name, session_id, turn, passed, score, label from labels order by all"
     ) == [
         ("feedback", "liked", "s", 1, False, 0, None),
-        ("feedback", "mood", "s", 1, None, None, "angry"),
+        ("feedback", "mood, overall", "s", 1, None, None, "angry"),
         ("feedback", "stars", "s", None, None, 4, None),
     ]
     (label,) = read_annotations(load_config(), "prod", None, None)
@@ -417,6 +472,7 @@ def test_feedback_and_annotations_become_labels(project, server, version):
         read_annotations(load_config(), "prd", None, None)
 
 
+@pytest.mark.services
 def test_both_ways_are_assets_and_a_refused_score_leaves_the_run_incomplete(project, server):
     configure(project, server, write_scores=True, feedback=True)
     add(server, turn(session="s", tools=["a"]))

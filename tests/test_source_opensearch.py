@@ -199,6 +199,26 @@ def test_a_point_in_time_that_expires_is_opened_again(project, cluster):
     assert (cluster.fetch(), expired) == (900, [True])
 
 
+@pytest.mark.parametrize("trouble", ["node lost", "away", "page too large"])
+def test_trouble_in_the_middle_of_a_day_is_outlasted(project, cluster, trouble):
+    doomed, failures = [], []
+
+    def fault(request):
+        pit = request.json.get("pit")
+        if b"search_after" in request.data and not doomed:
+            doomed.append(pit)
+        if trouble == "node lost" and pit in doomed:
+            return Reply(500, {"reason": "all shards failed"})
+        if trouble == "away" and doomed and len(failures) < 18:
+            return failures.append(request) or Reply(502)
+        if trouble == "page too large" and request.json.get("size", 0) > 200:
+            return Reply(429, {"reason": "Data too large"})
+
+    cluster.add(FLAT, tied(900))
+    cluster.proxy.fault = fault
+    assert (cluster.fetch(), len(doomed)) == (900, 1)
+
+
 def test_a_server_with_no_points_in_time_and_small_pages(project, cluster):
     cluster.add(SS4O, tied(500), max_result_window=150)
     cluster.proxy.fault = lambda request: (

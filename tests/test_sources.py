@@ -8,12 +8,14 @@ import ssl
 import subprocess
 from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from eval_pipeline import retry
+from eval_pipeline.sources import settings
 from eval_pipeline.sources.filters import TraceFilter
 from eval_pipeline.sources.threads import interleaved
 from support.spans import lines, read, turn
@@ -62,6 +64,19 @@ def test_a_server_that_is_down_or_silent_is_named(project, monkeypatch):
         )
         server.listen(16)
         assert "did not answer in time" in str(project.pipeline().fetch(DAYS).failure)
+
+
+def test_a_new_kind_of_source_is_one_class_of_settings(project, monkeypatch):
+    monkeypatch.setattr(settings, "KINDS", dict(settings.KINDS))
+
+    class Tickets(settings.ServiceSettings):
+        kind = "tickets"
+
+        def connect(self, config, patience):
+            return SimpleNamespace(read=lambda window, only: [read(lines(turn(at=window.start.isoformat())))])
+
+    project.configure(sources={"own": {"type": "tickets"}}).pipeline().fetch(DAYS)
+    assert project.sql(f"select count(*) from spans where day = '{DAY}'") == [(2,)]
 
 
 def test_a_certificate_is_verified_unless_told_otherwise(project):

@@ -6,9 +6,10 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
-from eval_pipeline.models import Reply, Request, Usage, total
+from eval_pipeline.models import ModelError, Reply, Request, Usage, total
 from eval_pipeline.models.aws_wire import AwsWire
 from eval_pipeline.models.settings import ModelSettings
+from eval_pipeline.retry import TransientError
 
 
 class _Usage(Struct, rename="camel"):
@@ -44,5 +45,8 @@ class AgentCore(AwsWire):
         return super().refusal(429 if status == 402 else status, said, retry_after)  # here 402 is a quota
 
     async def check(self) -> str:
-        self.headers("POST", self.base_url, b"")
+        try:
+            self.headers("POST", self.base_url, b"")
+        except TransientError as error:
+            raise ModelError(str(error)) from None
         return f"{self.name}: there are AWS credentials; no call is free, so none was made"

@@ -1,6 +1,7 @@
 """Sends requests to one model, within its limits and the budget, with bounded retries."""
 
 import asyncio
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -19,12 +20,15 @@ from eval_pipeline.models import (
     tokens,
 )
 from eval_pipeline.models.budget import Budget, Hold
+from eval_pipeline.models.failures import AwayError
 from eval_pipeline.models.limits import Gate, Pace
 from eval_pipeline.models.settings import ModelSettings
 from eval_pipeline.models.wire import Wire
 from eval_pipeline.prices import Price
-from eval_pipeline.retry import TransientError, retrying_async
+from eval_pipeline.retry import OUTAGE_SECONDS, TransientError, outage_waits, retrying_async
 from eval_pipeline.settings import SettingError
+
+log = logging.getLogger(__name__)
 
 # The server is taken to be down after this many failed calls, or rounds of throttling or silence, in a row.
 _FAILURES_UNTIL_DOWN, _SETBACKS_UNTIL_DOWN = 100, 10
@@ -80,7 +84,8 @@ class Client:
         self._stopped: ModelError | ModelSetupError | None = None
         self._was_down: ModelError | None = None  # in the last spell of work
         self._answered = self._answered_lately = self._given_up = False
-        self._failures = 0
+        self._failures = self._n_answers = 0
+        self._warned_at = 0  # the count of answers at the last warning of an outage
         self._probe: asyncio.Task[Exception | None] | None = None
         self._replies = f"{self.name} reply"  # the ledger's name for its longest reply
 
@@ -92,7 +97,10 @@ class Client:
                 self._stop(down)
             self._was_down = None
         try:
-            return await retrying_async(lambda: self._attempt(request))
+            try:
+                return await retrying_async(lambda: self._attempt(request))
+            except AwayError as error:
+                return await self._outlast(request, error)
         except TransientError as error:
             self._failures += 1
             if self._failures >= _FAILURES_UNTIL_DOWN:
@@ -135,6 +143,27 @@ class Client:
         may_write = self.wire.marks_cache or not self.wire.caps_output
         return self.price.most(input_tokens + self._budget.unforeseen[self.name], output_tokens, may_write)
 
+    async def _outlast(self, request: Request, last: TransientError) -> Reply:
+        """Waits for a server that has answered before. One that answers others meanwhile dislikes only this call."""
+        if not self._answered:
+            raise last
+        if self._warned_at != self._n_answers:
+            self._warned_at = self._n_answers
+            log.warning("%s is not answering. Trying again for %g s.", self.name, OUTAGE_SECONDS)
+        before = self._n_answers
+        for wait in outage_waits():
+            await asyncio.sleep(wait)
+            is_back = self._n_answers > before
+            try:
+                return await retrying_async(lambda: self._attempt(request)) if is_back else await self._attempt(request)
+            except TransientError as error:  # a server that is starting fails in many ways
+                if is_back:
+                    raise
+                last = error
+        if self._n_answers == before:
+            self._stop(ModelError(f"Not sent, as the server has stayed away. {last}"))
+        raise last
+
     async def _probed(self) -> Exception | None:
         """Why a harmless call fails now, if it does. Those who ask at once share one call."""
 
@@ -159,7 +188,7 @@ class Client:
             raise
         else:
             self._answered = self._answered_lately = True
-            self._failures = 0
+            self._failures, self._n_answers = 0, self._n_answers + 1
             gate.widen()
             return reply
         finally:

@@ -12,12 +12,23 @@ from eval_pipeline.models import (
 )
 from eval_pipeline.retry import TransientError, is_transient
 
+
+class AwayError(TransientError):
+    """The server cannot be reached, as while it restarts."""
+
+
+class DroppedError(AwayError, UnansweredError):
+    """The connection broke after the call was sent."""
+
+
 _OVERFLOW = re.compile(
     r"context[ _](length|size|window|limit)|available context|(prompt|input) is too long|too many total text bytes"
     r"|input tokens exceed|maximum model length|max_model_len|string_above_max_length",
     re.IGNORECASE,
 )
-_NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low", re.IGNORECASE)
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|billing_hard_limit|credit balance is too low|specified API usage limits", re.IGNORECASE
+)
 _WRONG_MODEL_OR_KEY = re.compile(
     r"model identifier is invalid|on-demand throughput|invalid model|model_not_found|model \S+ not found"
     r"|not a valid model|unknown model|no such model|model (\S+ does )?not exist"
@@ -47,7 +58,7 @@ def failure(status: int, said: str, retry_after: str | None = None) -> Exception
     if status in (408, 504, 524):  # a gateway gave up waiting, and the model may have gone on
         return UnansweredError(message, retry_after)
     if is_transient(status):
-        return TransientError(message, retry_after)
+        return (AwayError if status == 502 else TransientError)(message, retry_after)
     for feature, advice in _ADVICE.items():
         if re.match(f"{_UNSUPPORTED}(?:{feature})", said, re.IGNORECASE):
             return ModelSetupError(f"{message} {advice}")

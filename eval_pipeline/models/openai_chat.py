@@ -16,6 +16,7 @@ from eval_pipeline.retry import TransientError
 
 _OPENAI = "https://api.openai.com/v1"
 _KEY = "OPENAI_API_KEY"
+_ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 _ENDINGS: dict[str | None, Ending] = {"length": "cut_off", "content_filter": "refused"}
 _OF_OPENAI = re.compile(r"\b(?:gpt-\d|o\d)")
 _WANTS_NEW_LIMIT = re.compile(r"use \W*max_completion_tokens", re.IGNORECASE)
@@ -62,6 +63,8 @@ class OpenAIChat(HttpWire):
         super().__init__(settings, settings.base_url or os.environ.get("OPENAI_BASE_URL") or _OPENAI, _KEY)
         self._headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
         self._at_openai = self.base_url == _OPENAI  # other servers may refuse keys that they do not know
+        if self._at_openai:  # or else the key's default organisation and project are billed
+            self._headers |= {header: value for header, name in _ACCOUNT.items() if (value := os.environ.get(name))}
         # OpenAI's models refuse the older name, and other servers, such as Ollama, ignore the newer.
         is_openais = self._at_openai or _OF_OPENAI.search(settings.model_id)
         self._limit = "max_completion_tokens" if is_openais else "max_tokens"

@@ -8,7 +8,7 @@ import msgspec
 # What all three providers accept. They answer 400 to bounds, recursion and objects of any keys.
 _ENFORCED = {"type", "enum", "const", "description", "title"}
 _UNSUPPORTED = {"allOf", "not", "if", "patternProperties", "prefixItems"}
-_MAX_DEPTH = 10
+_MAX_DEPTH, _MAX_UNIONS = 10, 16
 
 
 class _NotEnforceableError(Exception):
@@ -22,6 +22,8 @@ class Schema:
         try:
             self.native = _closed(given, given, 0) if given.get("type") == "object" else None
         except _NotEnforceableError:
+            self.native = None
+        if _unions(self.native) > _MAX_UNIONS:
             self.native = None
         self.native_text = msgspec.json.encode(self.native).decode()
         self._whole = self.native == given
@@ -41,6 +43,14 @@ def unfenced(reply: str) -> str:
         if text.startswith("```") and text.endswith("```")
         else text
     )
+
+
+def _unions(part: Any) -> int:
+    """How many values of a closed schema may have several types."""
+    if not part:
+        return 0
+    inner = [*part.get("anyOf", ()), *part.get("properties", {}).values(), part.get("items")]
+    return ("anyOf" in part or isinstance(part.get("type"), list)) + sum(map(_unions, inner))
 
 
 def _closed(part: Any, root: Mapping[str, Any], depth: int) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import msgspec
 from yarl import URL
 
 from eval_pipeline.models import DeadlineError, ModelError, ModelSetupError, Reply, Request, UnansweredError
-from eval_pipeline.models.failures import failure
+from eval_pipeline.models.failures import AwayError, DroppedError, failure
 from eval_pipeline.models.settings import ModelSettings
 from eval_pipeline.retry import TransientError
 
@@ -96,7 +96,7 @@ class HttpWire(Wire):
     async def response(
         self, method: str, path: str, body: Any = None, **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A reply of status 200, still to be read. Any other outcome is raised as one of the package's errors."""
+        """A successful reply, still to be read. Any other outcome is raised as one of the package's errors."""
         url = self.base_url + path
         headers = self.headers(method, url, body)
         if isinstance(body, bytes):
@@ -106,7 +106,7 @@ class HttpWire(Wire):
             async with (self._http or self._connect()).request(
                 method, URL(url, encoded=True), data=body, headers=headers, allow_redirects=False, **options
             ) as response:
-                if response.status != 200:
+                if response.status >= 300:
                     said = (await _content(response)).decode(errors="replace")
                     raise self.refusal(response.status, said, response.headers.get("Retry-After"))
                 yield response
@@ -118,7 +118,7 @@ class HttpWire(Wire):
             raise ModelSetupError(f"The model's address or key cannot be used ({type(error).__name__}).") from None
         except aiohttp.ClientError as error:
             unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError)
-            kind = TransientError if unsent else UnansweredError
+            kind = AwayError if unsent else DroppedError
             raise kind(self._scrub(f"The model server cannot be reached: {error}")) from None
 
     async def status_of(self, method: str, path: str, body: bytes | None = None) -> tuple[int, str]:
@@ -133,7 +133,7 @@ class HttpWire(Wire):
                 allow_redirects=False,
             ) as response:
                 return response.status, self._scrub((await _content(response)).decode(errors="replace"))
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        except (aiohttp.ClientError, TimeoutError, ValueError, TransientError) as error:
             raise ModelError(self._scrub(f"{self.name} cannot be reached: {str(error) or 'timed out'}")) from None
 
     async def check_list(self, path: str, key_variable: str) -> str:

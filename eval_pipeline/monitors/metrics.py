@@ -1,11 +1,12 @@
 """Readings as CloudWatch metrics."""
 
 import math
-import re
+import string
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 
@@ -62,14 +63,17 @@ def _datum(reading: Reading, now: datetime) -> dict[str, Any]:
     is_today = reading.day == now.date()
     return {
         "MetricName": reading.monitor,
-        "Dimensions": [
-            {"Name": name, "Value": re.sub(r"[^ -~]", "?", value).strip()[:_MAX_DIMENSION] or "?"}
-            for name, value in _dimensions(reading, is_today)
-        ],
+        "Dimensions": [{"Name": name, "Value": _dimension(value)} for name, value in _dimensions(reading, is_today)],
         # A day's last second: an older point would take up to two days to show.
         "Timestamp": now if is_today else datetime.combine(reading.day, time(23, 59, 59), now.tzinfo),
         "Value": reading.value,
     }
+
+
+def _dimension(value: str) -> str:
+    """CloudWatch takes only short ASCII. Two versions must still not share a metric."""
+    plain = quote(value, safe=string.punctuation + (" " if value.strip() else ""))
+    return plain if len(plain) <= _MAX_DIMENSION else f"{plain[: _MAX_DIMENSION - 40]}~{fingerprint(value)}"
 
 
 def _dimensions(reading: Reading, is_today: bool) -> Iterator[tuple[str, str]]:

@@ -48,12 +48,12 @@ class CloudWatch:
         inside, shared = window.nanoseconds, self._shared
         for group in self._settings.log_group:
             for events in self._pages(group, window.widened(_MARGIN) if shared else window):
-                found = [(event["timestamp"] * 10**6, item) for event in events for item in _read(group, event)]
+                found = list(_read(group, events))
                 traces.update(item.trace_id for _, item in found if isinstance(item, Span))
                 yield [item for time, item in found if time in inside]
         if shared:
             for events in self._pages(shared, window):
-                yield [item for event in events for item in _read(shared, event) if self._is_own(item, traces)]
+                yield [item for _, item in _read(shared, events) if self._is_own(item, traces)]
 
     def check(self) -> str:
         for group in self._settings.log_group:
@@ -130,14 +130,17 @@ def _groups_named_in(resource: bytes) -> list[str]:
     return re.findall(r"[\w./#-]+", str(msgspec.json.decode(resource).get("aws.log.group.names", "")))
 
 
-def _read(group: str, event: dict[str, Any]) -> Batch:
-    location, data = (
-        f"{group}/{event.get('logStreamName')}/{event.get('eventId')}",
-        event["message"].encode(errors="replace"),
-    )
-    if b'"spanId"' not in data:
-        # A record's ids can follow its content, and so be lost when it is cut at the size limit of an event.
-        is_cut = len(data) > 250_000 and _RECORD.match(data) and not data.rstrip().endswith(b"}")
-        return [reject(location, "the record is cut off before its ids", data)] if is_cut else []
-    problem = text_problem(data)
-    return [reject(location, problem, data)] if problem else read_message(data, location)
+def _read(group: str, events: Events) -> Iterator[tuple[int, Span | Reject]]:
+    """What a page holds, each with the time of its event in nanoseconds."""
+    messages = [event["message"].encode(errors="replace") for event in events]
+    cleared = text_problem(b",".join(messages)) is None  # quicker than checking each
+    for event, data in zip(events, messages, strict=True):
+        if b'"spanId"' in data:
+            problem = None if cleared else text_problem(data)
+        elif _RECORD.match(data) and not data.rstrip().endswith(b"}"):  # as at the size limit of an event
+            problem = "the record is cut off before its ids"
+        else:
+            continue
+        location = f"{group}/{event.get('logStreamName')}/{event.get('eventId')}"
+        for item in [reject(location, problem, data)] if problem else read_message(data, location):
+            yield event["timestamp"] * 10**6, item

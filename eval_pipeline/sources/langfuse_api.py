@@ -1,7 +1,7 @@
 """What the readers and the writer of Langfuse share."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -64,12 +64,13 @@ def ids_of(record: Raw) -> tuple[str, str]:
     return str(ids.trace_id or ""), str(ids.id or "")
 
 
-def read_observations(records: Iterable[Raw], read: Callable[[Any, str], Batch | None] = langfuse.read) -> Batch:
+def read_observations(records: Sequence[Raw], read: Callable[[Any, str], Batch | None] = langfuse.read) -> Batch:
     """A bad observation becomes a reject, and never fails its day."""
     found: list[Span | Reject] = []
+    cleared = text_problem(b",".join(records)) is None  # quicker than checking each
     for record in records:
         trace_id, span_id = ids_of(record)
-        location, spans, problem = f"{trace_id}/{span_id}", None, text_problem(bytes(record))
+        location, spans, problem = f"{trace_id}/{span_id}", None, None if cleared else text_problem(bytes(record))
         try:
             spans = None if problem else read(msgspec.json.decode(record, type=dict), location)
         except (ValueError, RecursionError) as error:

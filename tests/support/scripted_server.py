@@ -73,7 +73,8 @@ class Proxy(ScriptedServer):
 
     def answer(self, request):
         url = self.service_url + request.target
-        real = urllib3.request(request.method, url, body=request.data or None, headers=request.headers, retries=False)
+        sent = {"body": request.data or None, "headers": request.headers}
+        real = urllib3.request(request.method, url, retries=False, timeout=60, **sent)
         return Reply(real.status, real.data)
 
 
