@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -135,6 +136,7 @@ class Cluster:
         return [counts.get(name) for name in steps]
 
     def _execute(self, steps: dict[str, Share]) -> Sequence[dg.DagsterEvent]:
+        warnings.filterwarnings("ignore", "Task name 'execute_plan' is already")  # Dagster declares it for each step
         job = dg.build_reconstructable_job(__name__, shares_job.__name__, (len(steps),))
         ops = {name: {"config": msgspec.json.encode(each).decode()} for name, each in steps.items()}
         tags = {"eval_pipeline/stage": steps["share_0"].stage, "eval_pipeline/for_run": self._run_id or ""}

@@ -13,23 +13,25 @@ from eval_pipeline.cli.options import Config, Lake, load
 from eval_pipeline.cli.output import note
 from eval_pipeline.errors import IncompleteError, InputError
 
-_HOST = "127.0.0.1"
 _GRACE_SECONDS = 10
 _DAILY_JOB = "/locations/eval_pipeline.definitions:defs/jobs/evaluate_days"
 
 
 def ui(
-    port: Annotated[int, typer.Option(min=1, max=65535, help="The port, on this machine only.")] = 3000,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 3000,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Whoever can reach it can start runs.")
+    ] = "127.0.0.1",
     config: Config = None,
     lake: Lake = None,
 ) -> None:
     """Serve the Dagster UI, with the daemon that runs schedules and backfills."""
     settings = load(config, lake)
     try:
-        socket.create_server((_HOST, port)).close()
+        socket.create_server((host, port)).close()
     except OSError as error:
         raise InputError(
-            f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another with --port."
+            f"Cannot listen on port {port} of {host}: {os.strerror(error.errno or 0)}. Choose another with --port."
         ) from None
 
     from eval_pipeline.resources.instance import CONFIG_VARIABLE, LAKE_VARIABLE, dagster_home, open_instance
@@ -39,7 +41,7 @@ def ui(
     if settings.path:
         environment[CONFIG_VARIABLE] = str(settings.path)
     code = ["--module-name", "eval_pipeline.definitions", "--attribute", "defs", "--log-level", "warning"]
-    commands = (["dagster-webserver", "--host", _HOST, "--port", str(port)], ["dagster-daemon", "run"])
+    commands = (["dagster-webserver", "--host", host, "--port", str(port)], ["dagster-daemon", "run"])
     # Installed beside this program, which need not be on PATH.
     environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
 
@@ -47,8 +49,8 @@ def ui(
         signal.signal(number, signal.default_int_handler)
     # Each in its own process group, so that the code servers and runs that it starts end with it.
     servers = [subprocess.Popen([*command, *code], env=environment, start_new_session=True) for command in commands]
-    note(f"Starting the Dagster UI at http://{_HOST}:{port}. Ctrl-C stops it.")
-    note(f"To backfill a range of days, choose Materialize all at http://{_HOST}:{port}{_DAILY_JOB}")
+    note(f"Starting the Dagster UI at http://{host}:{port}. Ctrl-C stops it.")
+    note(f"To backfill a range of days, choose Materialize all at http://{host}:{port}{_DAILY_JOB}")
     try:
         while all(server.poll() is None for server in servers):
             time.sleep(0.5)
