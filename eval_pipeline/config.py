@@ -35,8 +35,8 @@ FILE_NAME = "evals.yaml"
 def _day(value: Any) -> date:
     try:
         return parse_day(value)
-    except InputError:
-        raise ValueError("should be a day, written as year-month-day") from None
+    except InputError as error:
+        raise ValueError(f"is wrong: {str(error).removesuffix('.')}") from None
 
 
 class Config(Settings):

@@ -22,8 +22,11 @@ JUDGE = "judge: {model: 'openai:m', base_url: 'http://127.0.0.1:9'}\n"
         ("sources:\n  a: {type: files}", "evals.yaml:2: 'path' is required."),
         ("sources:\n  ../a: {type: files, path: x}", "evals.yaml:2: '../a' should be a name of letters"),
         ("sources: traces/", "evals.yaml:1: 'sources' should be a mapping"),
-        ("start: 01/02/2026", "evals.yaml:1: 'start' should be a day, written as year-month-day"),
-        ("\nstart: 2026-02-30", "evals.yaml:2: 'start' should be a day, written as year-month-day"),
+        (
+            "start: 01/02/2026",
+            "evals.yaml:1: 'start' is wrong: '01/02/2026' is not a day: it could be 2026-01-02 or 2026-02-01",
+        ),
+        ("\nstart: 2026-02-30", "evals.yaml:2: 'start' is wrong: '2026-02-30' is not a day"),
         ("lake: a\nlake: b", 'evals.yaml:2: this is not valid YAML: found duplicate key "lake".'),
         ("lake: a\nevaluators: [x\n", "evals.yaml:3: this is not valid YAML"),
         ("- a", "evals.yaml:1: the configuration should be a mapping"),
