@@ -86,10 +86,7 @@ class Http:
                 method, url, body=content, headers=headers, retries=False, redirect=False, preload_content=False
             )
             try:
-                data = response.read(_MAX_REPLY_BYTES)
-                if response.read(1):  # this also notices a reply that is shorter than it claimed
-                    response.close()
-                    raise TransientError(f"sent a reply over the limit of {_MAX_REPLY_BYTES >> 20} MB")
+                data = _content(response)
             finally:
                 response.release_conn()
         except urllib3.exceptions.HTTPError as error:
@@ -137,6 +134,16 @@ class Http:
         if isinstance(cause, OSError):
             return TransientError(f"cannot be reached: {cause.strerror or cause}")
         return TransientError("sent a reply that is cut off")
+
+
+def _content(response: urllib3.BaseHTTPResponse) -> bytes:
+    if 0 < (response.length_remaining or 0) <= _MAX_REPLY_BYTES and "Content-Encoding" not in response.headers:
+        return response.read()  # with no limit, urllib3 makes no copy
+    data = response.read(_MAX_REPLY_BYTES)
+    if response.read(1):  # this also notices a reply that is shorter than it claimed
+        response.close()
+        raise TransientError(f"sent a reply over the limit of {_MAX_REPLY_BYTES >> 20} MB")
+    return data
 
 
 def _tls(verify: bool | str, folder: Path) -> dict[str, Any]:

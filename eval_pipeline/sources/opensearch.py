@@ -28,7 +28,7 @@ from eval_pipeline.traces.span import Batch, Reject, Span
 
 _KEEP_ALIVE = "5m"
 _POINTS = 3  # how many points in time a window may lose
-_FIRST_PAGE, _MAX_PAGE, _PAGE_BYTES = 200, 5000, 8 * 2**20
+_FIRST_PAGE, _MAX_PAGE, _PAGE_BYTES = 200, 5000, 4 * 2**20
 _MAX_TERMS = 10_000
 T = TypeVar("T")
 Query = dict[str, Any]
