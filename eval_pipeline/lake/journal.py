@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from eval_pipeline.lake import tombstones
+from eval_pipeline.lake.key_index import KeyIndex, prefixes
 from eval_pipeline.lake.parquet import Draft, Snapshot, from_rows, replace
 from eval_pipeline.lake.screen import screened, without_forgotten
 from eval_pipeline.lake.store import File, Store
@@ -19,6 +21,7 @@ from eval_pipeline.lake.tables import Table
 
 # A writer replaces its own file at each save, and starts another at this size.
 _FILE_ROWS, _FILE_BYTES = 5000, 4 * 2**20
+_FILES_UNTIL_INDEXED = 16
 
 
 class Paid(NamedTuple):
@@ -46,9 +49,8 @@ class Journal:
 
     def __init__(self, store: Store, table: Table) -> None:
         self._store, self._table = store, table
-        self._files: list[File] = []
-        self._numbers: dict[str, int] = {}  # each file's place in that list
-        self._prefixes, self._homes = np.empty(0, np.uint64), np.empty(0, np.int32)  # sorted by the start of the key
+        self._index, self._index_path = KeyIndex.decode(None), f"_state/keys/{table.name}"
+        self._in_copy: set[File] = set()  # the files that the lake's copy of the index covers
         self._rows: Callable[[File], dict[str, list[Paid]]] = lru_cache(maxsize=32)(self._read)
         self._recent: dict[str, list[Paid]] = {}  # unsaved, or in the open file
         self._unsaved: list[Paid] = []
@@ -61,30 +63,22 @@ class Journal:
     def refresh(self) -> None:
         """Learns of the rows that other processes have saved since the last call."""
         with self._saving:
+            stored = None if self.is_read else KeyIndex.decode(self._store.read(self._index_path))
             listed = [file for file in self._store.files(self._table.name) if file.path != self._open_path]
-            new = [
-                file
-                for file in listed
-                if file.path not in self._numbers or self._files[self._numbers[file.path]] != file
-            ]
-            snapshots = (Snapshot.of(self._store, self._table, file.path) for file in new)
-            keys = [_prefixes(snapshot.read(["key"])["key"].to_pylist()) for snapshot in snapshots]
+            if stored:
+                self._in_copy = set(stored.files)
+            index = (stored or self._index).only(set(listed))
+            known = set(index.files)
+            index = index.adding({file: self._prefixes(file) for file in listed if file not in known})
             with self._finding:
-                self._index(new, keys)
+                self._index = index
             self.is_read = True
 
     def find(self, key: str) -> list[Paid]:
         """Every attempt that was paid for under this key."""
         with self._finding:
-            found = list(self._recent.get(key, ()))
-            if not len(self._prefixes):
-                return found
-            prefix, files = np.uint64(int(key[:16], 16)), []
-            at = int(self._prefixes.searchsorted(prefix))
-            while at < len(self._prefixes) and self._prefixes[at] == prefix:
-                files.append(self._files[self._homes[at]])
-                at += 1
-        return [paid for file in files for paid in self._rows(file).get(key, ())] + found
+            found, index = list(self._recent.get(key, ())), self._index
+        return [paid for file in index.files_with(key) for paid in self._rows(file).get(key, ())] + found
 
     def add(self, paid: Paid) -> None:
         with self._finding:
@@ -110,6 +104,13 @@ class Journal:
                 with self._finding:
                     del self._unsaved[: len(new)]
 
+    def save_index(self) -> None:
+        """Renews the lake's copy of the index, once enough files have changed to repay writing all of it."""
+        with self._saving:
+            if self.is_read and len(self._in_copy.symmetric_difference(self._index.files)) >= _FILES_UNTIL_INDEXED:
+                self._store.write(self._index_path, self._index.encode())
+                self._in_copy = set(self._index.files)
+
     def let_save(self) -> None:
         """Waits for a save that is under way. Beside two busy threads, it would take seconds to get its turns."""
         with self._saving:
@@ -129,26 +130,17 @@ class Journal:
     def _close(self) -> None:
         """Moves the open file's rows out of memory."""
         if self._open_keys:
+            index = self._index.adding({File(self._open_path, 0, ""): prefixes(self._open_keys)})
             with self._finding:
-                self._index([File(self._open_path, 0, "")], [_prefixes(self._open_keys)])
+                self._index = index
                 for key in self._open_keys:
                     del self._recent[key][0]
                     if not self._recent[key]:
                         del self._recent[key]
             self._open, self._open_keys = self._arrow([]), []
 
-    def _index(self, files: Sequence[File], prefixes: Sequence[np.ndarray]) -> None:
-        if not files:
-            return
-        current = ~np.isin(self._homes, [self._numbers[file.path] for file in files if file.path in self._numbers])
-        homes = [self._homes[current]]
-        for file, keys in zip(files, prefixes, strict=True):
-            self._numbers[file.path] = len(self._files)
-            homes.append(np.full(len(keys), len(self._files), np.int32))
-            self._files.append(file)
-        merged = np.concatenate([self._prefixes[current], *prefixes])
-        order = merged.argsort(kind="stable")
-        self._prefixes, self._homes = merged[order], np.concatenate(homes)[order]
+    def _prefixes(self, file: File) -> NDArray[np.uint64]:
+        return prefixes(Snapshot.of(self._store, self._table, file.path).read(["key"])["key"].to_pylist())
 
     def _read(self, file: File) -> dict[str, list[Paid]]:
         columns = Snapshot.of(self._store, self._table, file.path).read().columns
@@ -156,7 +148,3 @@ class Journal:
         for paid in map(Paid, *(column.to_pylist() for column in columns)):
             rows.setdefault(paid.key, []).append(paid)
         return rows
-
-
-def _prefixes(keys: Sequence[str]) -> np.ndarray:
-    return np.unique(np.frombuffer(bytes.fromhex("".join(keys)), ">u8")[::2].astype(np.uint64))
