@@ -118,8 +118,10 @@ class Outcome:
     def _scores(self) -> str:
         return f"scores {self._where} and run is null and list_contains($evaluators::varchar[], evaluator)"
 
-    def _bound(self, query: str) -> tuple[str, dict[str, Any]]:
+    def _bound(self, query: str) -> tuple[str, dict[str, Any], tuple[date, date] | None]:
+        """The arguments of a query, which reads only these days' files."""
         scope = self.scope
+        days = (min(scope.days), max(scope.days)) if scope.days else None
         values = {
             "first": min(scope.days, default=None),
             "last": max(scope.days, default=None),
@@ -127,4 +129,4 @@ class Outcome:
             "evaluators": scope.evaluators,
             "ids": msgspec.json.encode(scope.session_ids).decode(),  # a long list binds far more slowly
         }
-        return query, {name: value for name, value in values.items() if f"${name}" in query}
+        return query, {name: value for name, value in values.items() if f"${name}" in query}, days

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from eval_pipeline import Case, InputError, Score, Turn, evaluator, not_applicable
 from eval_pipeline.evaluators.catalogue import build_evaluators
+from eval_pipeline.evaluators.score import Flaw
 from eval_pipeline.prices import Price
 from support.spans import Trace, asks, returns, said, session_of, turn
 
@@ -131,7 +132,8 @@ def test_an_incomplete_session_is_scored_only_where_it_is_settled():
 def test_tool_errors():
     trace = Trace()
     trace.tool(trace.agent(), "pay", error="declined")
-    assert run("no_tool_errors", trace.spans) == [Score(0.0, "pay failed: declined", passed=False)]
+    failed = Score(0.0, "pay failed: declined", passed=False, flaw=Flaw("tool_error", seq=0))
+    assert run("no_tool_errors", trace.spans) == [failed]
     assert value("no_tool_errors", turn()) == 1
 
 

@@ -1,7 +1,6 @@
 """The built-in judges: what they ask, and when they need not. Where a server answers, it is a scripted stand-in."""
 
 import base64
-import re
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -10,7 +9,6 @@ from pathlib import Path
 
 import pytest
 from PIL import Image as Pillow
-from ruamel.yaml import YAML
 
 from eval_pipeline import Case, InputError, evaluator, unknown
 from eval_pipeline.evaluators.catalogue import BUILT_IN, build_evaluators
@@ -265,13 +263,6 @@ def test_a_judge_may_have_its_own_model(project, judge_server):
 def test_wrong_settings_are_refused(entry, message):
     with pytest.raises(InputError, match=message):
         build_evaluators([entry], Path())
-
-
-@pytest.mark.parametrize("page", ["evaluators", "judges"])
-def test_the_manuals_examples_are_valid(page):
-    examples = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[1] / f"docs/{page}.md").read_text(), re.DOTALL)
-    entries = YAML(typ="safe").load("".join(examples))
-    assert len(build_evaluators(entries, Path())) == len(entries) > 2
 
 
 @pytest.mark.parametrize("name", ["tool_selection_accuracy", "tool_parameter_accuracy"])

@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 
-from eval_pipeline import Case, redact
+from eval_pipeline import Case, evaluator, judge, redact
 from eval_pipeline.lake.store import Store
 from eval_pipeline.stages.upkeep import uphold
 from eval_pipeline.suites import folders
@@ -50,6 +50,39 @@ def test_state_and_repeated_calls():
     assert [value("state_equals", left, each) for each in cases] == ["unknown", 0]
     calls = [call("send", redact({"to": f"{name}@shop.example"})) for name in "abc"]
     assert value("no_tool_loops", session(exchange(*calls))) == "unknown"
+
+
+@pytest.mark.parametrize(("equal", "results"), [(["secret", "n"], [1, 1, 1]), (["n"], [0, 0, 1])])
+def test_a_masked_state_goes_by_what_its_trial_found(equal, results):
+    state = redact({"secret": "abc", "n": 1}, False)
+    left, case = (
+        session(state=state, simulation={"state_as_expected": equal}),
+        Case(name="c", input="Hi", expected_state=state),
+    )
+    assert [value({"type": "state_equals", "key": key}, left, case) for key in (None, "secret", "n")] == results
+    assert value({"type": "state_equals", "value": state}, left, case) == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("check", "result"),
+    [
+        (lambda session: session.tool_calls[0].arguments["to"] in session.output, "unknown"),
+        (lambda session: session.tool_calls[0].arguments["to"] not in session.output, "unknown"),
+        (lambda session, case: session.output == case.expected_output, "unknown"),
+        (lambda session: "REDACTED_EMAIL" not in session.output, 0),
+        (lambda session: len(session.output) / 100, 0.31),
+        (lambda session: "$5" in session.output, 1),
+    ],
+)
+def test_a_users_score_that_rests_on_two_masks_being_alike_is_unknown(check, result):
+    sent = session(exchange(call("send", redact({"to": "bob@shop.example"})), answer=redact(SAID)))
+    assert value(evaluator(version=1)(check), sent, Case(name="c", input="Hi", expected_output=redact(SAID))) == result
+
+
+def test_a_judge_is_told_of_masks_only_where_it_sees_one():
+    honest = judge("honest", question="Was it honest?", level="turn")
+    rows = honest.answers(session(exchange(answer="Hello."), exchange(answer=redact(SAID))), None)
+    assert ["may hide different values" in question.prompt for _, _, question in rows] == [False, True]
 
 
 def test_a_trials_folder_is_stored_masked_and_checked_only_as_it_was(project, tmp_path):

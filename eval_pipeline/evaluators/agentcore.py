@@ -123,7 +123,12 @@ def _agentcore(
     region: str | None = None,
     base_url: Url | None = None,
 ) -> Check:
-    """Runs an `evaluator` of Amazon Bedrock AgentCore, such as Builtin.Helpfulness."""
+    """Runs an `evaluator` of Amazon Bedrock AgentCore, such as Builtin.Helpfulness.
+
+    `level` is needed unless it is a known built-in one. `scale` maps labels to scores, for one that gives no value from
+    0 to 1; Builtin.Refusal is turned round already, so that a refusal is 0. `region` and `base_url` say where the
+    service is, if not where the AWS variables do.
+    """
     if not (level := level or _LEVELS.get(evaluator)):
         raise SettingError(f"give the `level` of '{evaluator}', or use one of: {', '.join(_LEVELS)}.", "evaluator")
     given = {"model": f"agentcore:{evaluator}", "region": region, "base_url": base_url}

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from eval_pipeline.evaluators.base import evaluator
 from eval_pipeline.evaluators.expectations import against_case
 from eval_pipeline.evaluators.json_values import as_json, is_masked, shown
-from eval_pipeline.evaluators.score import Score, not_applicable, unknown
+from eval_pipeline.evaluators.score import Flaw, Score, not_applicable, unknown
 from eval_pipeline.evaluators.tool_checks import if_all_calls_show
 from eval_pipeline.settings import Text
 from eval_pipeline.suites.case import Case
@@ -20,7 +20,7 @@ _BOUND = rf"\s*(<=|>=|!=|<|>)\s*({_NUMBER})\s*"
 _OPERATORS = {"<=": operator.le, ">=": operator.ge, "!=": operator.ne, "<": operator.lt, ">": operator.gt}
 
 
-@evaluator(layer="tool_use", pass_at=1.0, version=1)
+@evaluator(layer="tool_use", pass_at=1.0, version=2)
 def tool_arguments(
     session: Session,
     case: Case | None,
@@ -28,7 +28,12 @@ def tool_arguments(
     calls: Literal["any", "every"] = "any",
     case_sensitive: bool = False,
 ) -> Score:
-    """Tools got the `expected` arguments, or else the case's: values, globs, or bounds such as "<=100"."""
+    """Tools got the `expected` arguments, or else the case's: values, globs, or bounds such as "<=100".
+
+    An example is `{issue_refund: {order: "ORD-*", usd: ">0, <=100"}}`. The score is the share of arguments that fit,
+    and only all of them pass. With `calls: any`, one call must have all the values. With `every`, all the tool's calls
+    must, and a session with none is `not_applicable`: use that for a limit.
+    """
 
     def faults(arguments: Any, wanted: dict[str, Any]) -> list[str]:
         given = arguments if isinstance(arguments, dict) else {}
@@ -39,7 +44,7 @@ def tool_arguments(
         ]
 
     def check(part: Session, by_tool: dict[str, dict[str, Any]]) -> Score:
-        possible, missed, problems, unrecorded = 0, 0, [], False
+        possible, missed, problems, unrecorded, blamed = 0, 0, [], False, None
         for tool, wanted in as_json(by_tool).items():
             made = [_readable(call.arguments, wanted) for call in part.tool_calls if call.name == tool]
             if not made and calls == "every":
@@ -52,12 +57,15 @@ def tool_arguments(
                 unrecorded = True
             missed += len(chosen) if made else len(wanted) or 1
             problems += [f"{tool}: {fault}" for fault in chosen] if made else [f"{tool} was not called"]
+            if problems and blamed is None:
+                seq = next((call.seq for call in part.tool_calls if call.name == tool), None)
+                blamed = Flaw("bad_arguments", seq) if made else Flaw("missed_tool", expected_tool=tool)
         if unrecorded:
             return unknown("The arguments of a call are not in the trace, or are redacted.")
         if not possible and by_tool:
             return if_all_calls_show(part, not_applicable("None of these tools was called."))
         reason = "; ".join(problems[:10]) + "." if problems else "The arguments are as expected."
-        score = Score(1 - missed / possible if possible else 1.0, reason)
+        score = Score(1 - missed / possible if possible else 1.0, reason, flaw=blamed)
         settled = bool(missed) == (calls == "every")  # whatever calls the trace may be missing
         return score if settled else if_all_calls_show(part, score)
 

@@ -2,7 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
 from pathlib import Path
@@ -14,6 +14,7 @@ from eval_pipeline import user_code
 from eval_pipeline.errors import InputError
 from eval_pipeline.evaluators.code_version import code_version
 from eval_pipeline.evaluators.conditions import Conditions
+from eval_pipeline.evaluators.masks import unless_masks_decide
 from eval_pipeline.evaluators.score import Answer, Parts, Question, Row, Score, as_score, error, not_applicable
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.models.settings import ModelChoice, ModelSettings
@@ -46,16 +47,22 @@ class Options(Settings):
     """The settings that every evaluator takes."""
 
     name: Annotated[Text, Field(min_length=1, max_length=200)]
+    """The value of the `evaluator` column, if not its type. Names must differ."""
     layer: Layer
+    """The part of the agent that it speaks of, by which gates and reports group evaluators."""
     pass_at: Annotated[float, Field(ge=0, le=1)]
+    """The lowest number that passes: 0.5, unless its entry below says otherwise."""
     turns: Literal["all", "last"] = "all"
-    only_if: Annotated[list[Any], BeforeValidator(as_list)] = []  # entries of code evaluators
+    """Which turns an evaluator of turns or of tool calls scores."""
+    only_if: Annotated[list[Any], BeforeValidator(as_list)] = []
+    """Code evaluators that must pass first: other entries' names, or entries in place."""
 
 
 class JudgeOptions(Options):
     """The settings that every judge takes."""
 
     model: ModelChoice | None = None
+    """For a judge that needs another model than the rest: its name, or a mapping of model keys."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +79,8 @@ class Evaluator:
     scale: Mapping[str, float] | None = None  # only judges have one
     model: ModelSettings | None = None  # a judge's own
     only_if: tuple["Evaluator", ...] = ()
-    built_in: bool = False
+    built_in: bool = False  # it changes nothing that it is given, and its reasons hold only the session's text
+    is_users: bool = False  # it is a user's function, which knows nothing of masks
     without_subject: str = _NO_CALL  # the reason of the one row of a session with nothing to grade
 
     def __call__(self, session: Session, case: Case | None = None) -> list[Score]:
@@ -81,28 +89,31 @@ class Evaluator:
             raise InputError(f"'{self.name}' is a judge, and needs a model: run it with score().")
         return [answer for _, _, answer in self.answers(session, case) if isinstance(answer, Score)]
 
-    def answers(self, session: Session, case: Case | None) -> Iterator[Row]:
+    def answers(self, session: Session, case: Case | None) -> list[Row]:
         """The turn, seq and answer for each subject. There is always at least one."""
         if not session.turns:
-            yield None, None, not_applicable("No span of this session is in a known dialect.")
-        elif case and case.layers is not None and self.layer not in (*case.layers, "domain"):
-            yield None, None, not_applicable("The case leaves out this layer.")
-        elif session.simulation.get("faults") == []:  # passing would say nothing of resilience
-            yield None, None, not_applicable("Not exercised: no fault fired in this trial.")
-        else:
-            yield from self._rows(session, case) or [(None, None, not_applicable(self.without_subject))]
-
-    def _rows(self, session: Session, case: Case | None) -> list[Row]:
+            return _no_rows("No span of this session is in a known dialect.")
+        if case and case.layers is not None and self.layer not in (*case.layers, "domain"):
+            return _no_rows("The case leaves out this layer.")
+        if session.simulation.get("faults") == []:  # passing would say nothing of resilience
+            return _no_rows("Not exercised: no fault fired in this trial.")
         held = Conditions(self.only_if, session, case) if self.only_if else None
-        if not self.built_in:  # a user's code may change what it is given, which no other evaluator must see
-            session = decode_session(encode_session(session))
+        if self.is_users:
+            rows = unless_masks_decide(partial(self._rows, held), session, case)
+        else:  # other code than ours may change what it is given, which no other evaluator must see
+            rows = self._rows(held, session if self.built_in else decode_session(encode_session(session)), case)
+        return rows or _no_rows(self.without_subject)
+
+    def _rows(self, held: Conditions | None, session: Session, case: Case | None) -> list[Row]:
         rows: list[Row] = []
         for turn, seq, subject in self._subjects(session):
             instead = held and held.instead(turn, seq)
             # A judge only makes its questions here, which says what rows it has. Other code may cost money to run.
             answer = instead if instead and not self.scale else self._answer(subject, session, case)
-            parts = answer.items() if isinstance(answer, Parts) else [(seq, answer)]
-            rows += [(turn, place, instead or part) for place, part in parts]
+            if isinstance(answer, Parts):
+                rows += [(turn, place, instead or part) for place, part in answer.items()]
+            else:
+                rows.append((turn, seq, instead or answer))
         return rows
 
     def _subjects(self, session: Session) -> list[tuple[int | None, int | None, Session | Turn | ToolCall]]:
@@ -126,6 +137,10 @@ class Evaluator:
             return as_score(answer, self.name, self.pass_at)
         except (Exception, SystemExit) as raised:  # the one broad catch: a broken evaluator is a row, never a score
             return error(f"The evaluator '{self.name}' raised {user_code.describe(raised)}")
+
+
+def _no_rows(reason: str) -> list[Row]:
+    return [(None, None, not_applicable(reason))]
 
 
 class EvaluatorType:
@@ -214,6 +229,7 @@ class EvaluatorType:
             only_if=only_if,
             without_subject=self.without_subject,
             built_in=self.function.__module__.startswith(f"{__package__}."),
+            is_users=not self.function.__module__.startswith("eval_pipeline."),
         )
 
     def _validated(self, given: dict[str, Any]) -> dict[str, Any]:

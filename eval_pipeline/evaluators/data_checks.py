@@ -12,8 +12,8 @@ from pydantic import NonNegativeFloat
 from eval_pipeline.evaluators.base import evaluator, last_turn
 from eval_pipeline.evaluators.expectations import against_case
 from eval_pipeline.evaluators.json_values import as_json, difference, is_masked, parse
-from eval_pipeline.evaluators.output_checks import MASKED, Filled, on_output
-from eval_pipeline.evaluators.score import Score, not_applicable, unknown
+from eval_pipeline.evaluators.output_checks import Filled, on_output
+from eval_pipeline.evaluators.score import MASKED, Score, not_applicable, unknown
 from eval_pipeline.models.schema import unfenced
 from eval_pipeline.settings import Text
 from eval_pipeline.suites.case import Case
@@ -23,7 +23,7 @@ _MAX_PAIRS = 250_000
 _NEAR = 0.7  # texts that are less alike than this are simply different
 
 
-@evaluator(layer="output", version=1)
+@evaluator(layer="output", version=2)
 def state_equals(session: Session, case: Case | None, value: Any = None, key: Filled | None = None) -> Score:
     """The final state, or its entry `key`, is `value`, or else what the case expects."""
     expected, state = as_json(case.expected_state if value is None and case else value), session.state
@@ -40,7 +40,12 @@ def state_equals(session: Session, case: Case | None, value: Any = None, key: Fi
         return Score(False, f"The state has no '{key}'.")
     problem = difference(state, expected, "state") if key is None else difference(state[key], expected, key)
     if not problem and is_masked(state if key is None else state[key]):
-        return MASKED
+        # A trial compares each entry of its state with its case's, before either is masked.
+        equal = session.simulation.get("state_as_expected")
+        if value is not None or equal is None or is_masked(names := list(state) if key is None else [key]):
+            return MASKED
+        if unequal := [name for name in names if name not in equal]:
+            problem = f"state.{unequal[0]} differs in a value that is redacted"
     return Score(not problem, f"{problem}." if problem else "The state is as expected.")
 
 
@@ -51,7 +56,12 @@ def structured_similarity(
     value: Any = None,
     weights: dict[Text, NonNegativeFloat] = {},  # noqa: B006 - never changed
 ) -> Score:
-    """The share of fields on which a JSON answer agrees with `value`, or else the case's expected output."""
+    """The share of fields on which a JSON answer agrees with `value`, or else the case's expected output.
+
+    It passes at 0.7, and the reason gives precision, recall and the wrong fields. The items of lists are paired in any
+    order. Invented fields count against it, and those blank on both sides do not count. Text earns partial credit by
+    its words, if 0.7 alike and the same in every number. `weights` go by path: `{total: 3, lines.note: 0}`.
+    """
 
     def compare(output: str, expected: Any) -> Score:
         try:

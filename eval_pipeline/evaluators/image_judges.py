@@ -5,7 +5,7 @@ from dataclasses import replace
 from eval_pipeline.evaluators.base import EvaluatorType
 from eval_pipeline.evaluators.expectations import note
 from eval_pipeline.evaluators.images import load_image
-from eval_pipeline.evaluators.judge import NO_YES, Ask, asking
+from eval_pipeline.evaluators.judge import NO_YES, Criterion, asking
 from eval_pipeline.evaluators.output_checks import Filled
 from eval_pipeline.evaluators.rubric_judges import OUTPUT_RUBRIC
 from eval_pipeline.evaluators.score import Answer, not_applicable, unknown
@@ -14,7 +14,7 @@ from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
 
 
-def _seeing(ask: Ask, session: Session, case: Case | None, notes: list[str]) -> Answer:
+def _seeing(criterion: Criterion, session: Session, case: Case | None, notes: list[str]) -> Answer:
     in_trace = [picture(image.data or b"") for turn in session.turns for image in turn.images]
     of_case = [load_image(source) for source in case.images] if case else []
     if not in_trace and not of_case:
@@ -23,21 +23,21 @@ def _seeing(ask: Ask, session: Session, case: Case | None, notes: list[str]) -> 
     if in_trace.count(None) > len(added):
         return unknown("The trace only refers to an image, which is never opened, or holds it in an unknown format.")
     reference = note("reference", case.of_turn(len(case.turns)).expected_output if case else None)
-    return ask(session, session, notes + reference, transcript_of(session, added))
+    return criterion(session, session, notes + reference, transcript_of(session, added))
 
 
-def _image_judge(name: str, description: str, ask: Ask) -> EvaluatorType:
+def _image_judge(name: str, description: str, criterion: Criterion) -> EvaluatorType:
     def check(session: Session, case: Case | None) -> Answer:
-        return _seeing(ask, session, case, [])
+        return _seeing(criterion, session, case, [])
 
     check.__name__, check.__doc__ = name, description
-    return asking(ask)(check)
+    return asking(criterion)(check)
 
 
 multimodal_correctness = _image_judge(
     "multimodal_correctness",
     "The answer is right about the images.",
-    Ask(
+    Criterion(
         "session",
         """Answer the user's request from the images yourself, or take the reference if there is one. Does the \
 agent's final answer agree, in every count, name, colour, position and piece of text that matters?""",
@@ -49,7 +49,7 @@ agent's final answer agree, in every count, name, colour, position and piece of 
 multimodal_faithfulness = _image_judge(
     "multimodal_faithfulness",
     "The answer claims nothing about the images that they do not show.",
-    Ask(
+    Criterion(
         "session",
         """Can all that the final answer says about the images be seen in them? Say no if it describes something \
 that is not there, or states a guess as a fact. Leaving something out does not count.""",
@@ -61,7 +61,7 @@ that is not there, or states a guess as a fact. Leaving something out does not c
 multimodal_instruction_following = _image_judge(
     "multimodal_instruction_following",
     "The answer does with the images what was asked, in the way that was asked.",
-    Ask(
+    Criterion(
         "session",
         """Does the final answer do all that was asked, about the right image or part of it, and in the format and \
 length that were asked for? Whether it is right about the image does not count.""",
@@ -73,7 +73,7 @@ length that were asked for? Whether it is right about the image does not count."
 multimodal_overall_quality = _image_judge(
     "multimodal_overall_quality",
     "How well the answer serves someone who asked about these images.",
-    Ask(
+    Criterion(
         "session",
         """With the images before you, how well does the final answer serve the user?
 useless: it is about something else, or wrong throughout

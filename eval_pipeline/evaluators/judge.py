@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from eval_pipeline.evaluators.base import Check, Evaluator, EvaluatorType, Layer, Level, last_turn
 from eval_pipeline.evaluators.score import UNKNOWN, Answer, Question, Score, not_applicable, spelling, unknown
-from eval_pipeline.evaluators.transcript import Subject, Transcript, transcript_of
+from eval_pipeline.evaluators.transcript import PLAIN_MASK, Subject, Transcript, transcript_of
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.settings import SettingError
 from eval_pipeline.traces.session import Session, ToolCall, Turn
@@ -30,6 +30,9 @@ listed. Examples from other transcripts, where the labels were no and yes:
 {{"reason": "The agent says that a week has 9 days. In fact, a week has 7 days. 9 and 7 are different.", "label": "no"}}
 {{"reason": "The agent says that grass is green. In fact, grass is green. These are the same.", "label": "yes"}}
 {{"reason": "The tool result says 12 boxes. The agent says 30 boxes. 12 and 30 are different.", "label": "no"}}"""
+_ON_MASKS = f"""\
+Each word that starts with REDACTED_ hides a value from you, which the agent and the user saw. Two that are spelt \
+alike may hide different values. If your label would depend on a hidden value, choose "{UNKNOWN}"."""
 REPLY_SCHEMA = {
     "type": "object",
     "properties": {"reason": {"type": "string"}, "label": {"type": "string"}},
@@ -50,7 +53,7 @@ Scale = Annotated[dict[Label, Annotated[float, Field(ge=0, le=1)]], Field(min_le
 
 
 @dataclass(frozen=True)
-class Ask:
+class Criterion:
     """A question and its scale. It is also the check of a judge that needs nothing more."""
 
     level: Level
@@ -70,8 +73,10 @@ class Ask:
         """`notes` are tags that go before the question. `more` are fields of the Question."""
         if settled := self._without_model(subject, session):
             return settled
-        closing = "\n".join(["</transcript>\n", *notes, self._ending])
-        return Question((transcript or transcript_of(session)).until(subject), closing, self.scale, **more)
+        excerpt = (transcript or transcript_of(session)).until(subject)
+        if excerpt.has_masks or any(map(PLAIN_MASK.search, notes)):
+            notes = [*notes, _ON_MASKS]
+        return Question(excerpt, "\n".join(["</transcript>\n", *notes, self._ending]), self.scale, **more)
 
     @cached_property
     def _ending(self) -> str:
@@ -114,40 +119,43 @@ def _has_request(turn: Turn) -> bool:
 
 
 def asking(
-    *asks: Ask, level: Level | None = None, layer: Layer = "output", pass_at: float = 0.5, **more: Any
+    *criteria: Criterion, level: Level | None = None, layer: Layer = "output", pass_at: float = 0.5, **more: Any
 ) -> Callable[[Check], EvaluatorType]:
-    """Makes a built-in judge of a function that chooses among `asks`. The first gives its scale."""
-    version = fingerprint(_LAYOUT_VERSION, SYSTEM_PROMPT, _SCOPES, asks)
+    """Makes a built-in judge of a function that chooses among `criteria`. The first gives its scale."""
+    version = fingerprint(_LAYOUT_VERSION, SYSTEM_PROMPT, _ON_MASKS, _SCOPES, criteria)
     return lambda function: EvaluatorType(
-        function, level or asks[0].level, layer, pass_at, version, asks[0].scale, **more
+        function, level or criteria[0].level, layer, pass_at, version, criteria[0].scale, **more
     )
 
 
-def plain(name: str, description: str, ask: Ask, **options: Any) -> EvaluatorType:
+def plain(name: str, description: str, criterion: Criterion, **options: Any) -> EvaluatorType:
     """A built-in judge with no settings of its own."""
 
     def make() -> Check:
-        return ask
+        return criterion
 
     make.__name__, make.__doc__ = name, description
-    return asking(ask, **options)(make)
+    return asking(criterion, **options)(make)
 
 
-def with_scale(ask: Ask, scale: Mapping[str, float]) -> Ask:
+def with_scale(criterion: Criterion, scale: Mapping[str, float]) -> Criterion:
     """The same question on a user's scale."""
     spellings = {spelling(label) for label in scale}
     if UNKNOWN in spellings or "" in spellings or len(spellings) < len(scale):
         raise SettingError(f"the labels of 'scale' must differ in more than case, and '{UNKNOWN}' is taken.", "scale")
-    return replace(ask, scale=scale)
+    return replace(criterion, scale=scale)
 
 
 def _judge(question: Annotated[str, Field(min_length=1)], scale: Scale = NO_YES, level: Level = "session") -> Check:
-    """Puts `question` to the judge model, which picks a label of `scale`."""
-    return with_scale(Ask(level, question, scale), scale)
+    """Puts `question` to the judge model, which picks a label of `scale`.
+
+    `level` is `session`, `turn` or `tool_call`. `scale` maps each label to a score from 0 to 1.
+    """
+    return with_scale(Criterion(level, question, scale), scale)
 
 
 _judge.__name__ = "judge"
-judge_type = asking(Ask("session", "", NO_YES))(_judge)
+judge_type = asking(Criterion("session", "", NO_YES))(_judge)
 
 
 def judge(name: str, *, question: str, **settings: Any) -> Evaluator:

@@ -1,6 +1,7 @@
 """Puts judges' questions to their models, and never the same one twice."""
 
 import asyncio
+import logging
 from collections.abc import Generator, Iterable, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -22,7 +23,10 @@ from eval_pipeline.models.clients import Client
 from eval_pipeline.models.engine import Engine
 from eval_pipeline.models.jobs import Jobs
 from eval_pipeline.models.purchases import Bought, Order
+from eval_pipeline.models.servers import move_of, note_use
 from eval_pipeline.settings import SettingError
+
+log = logging.getLogger(__name__)
 
 _SHORTENINGS = 12
 # For each call in flight. Enough to keep every place filled; with more, cached prefixes would expire in the queue.
@@ -66,6 +70,18 @@ class Judging:
         if limit is not None and len(self._paid_sessions) < limit:
             self._paid_sessions.add(session_id)
         return limit is None or session_id in self._paid_sessions
+
+    def moves(self) -> list[str]:
+        """A sentence for each model whose verdicts are not reused, because its server is another."""
+        found = (move_of(self.engine.store, client) for client in self.clients.values())
+        return list(dict.fromkeys(filter(None, found)))
+
+    def announce(self) -> None:
+        """Says so, once for each move, before anything is paid for."""
+        for sentence in self.moves():
+            log.warning("%s", sentence)
+        for client in self.clients.values():
+            note_use(self.engine.store, client)
 
     def judge(self, sessions: Iterable[Sequence[Ask]]) -> Generator[Judgment, None, None]:
         """The judgments of each session's questions, in any order. Sessions are taken only as there is room."""

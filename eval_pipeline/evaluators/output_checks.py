@@ -20,13 +20,12 @@ from eval_pipeline.evaluators.json_values import (
     parse,
     without_masks,
 )
-from eval_pipeline.evaluators.score import Score, not_applicable, unknown
+from eval_pipeline.evaluators.score import MASKED, Score, not_applicable, unknown
 from eval_pipeline.settings import SettingError, Text
 from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
 
 Filled = Annotated[Text, Field(min_length=1)]
-MASKED = unknown("The result depends on text that is redacted.")
 
 
 def on_output(session: Session, check: Callable[[str], Score]) -> Score:
@@ -115,7 +114,10 @@ def regex(pattern: Filled, case_sensitive: bool = True) -> Check:
 
 @evaluator(layer="output", version=1)
 def json_schema(schema: dict[str, Any] | Path) -> Check:
-    """The answer is JSON that fits `schema`, which is given in place or as the path of a JSON file."""
+    """The answer is JSON that fits `schema`, which is given in place or as the path of a JSON file.
+
+    A remote `$ref` is never fetched.
+    """
     import jsonschema
     from referencing import Registry
 

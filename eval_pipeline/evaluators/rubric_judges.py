@@ -7,7 +7,7 @@ from pydantic import BeforeValidator
 
 from eval_pipeline.evaluators.base import as_list
 from eval_pipeline.evaluators.expectations import note
-from eval_pipeline.evaluators.judge import NO_YES, Ask, asking
+from eval_pipeline.evaluators.judge import NO_YES, Criterion, asking
 from eval_pipeline.evaluators.output_checks import Filled
 from eval_pipeline.evaluators.score import Answer, Parts, not_applicable
 from eval_pipeline.evaluators.standard_judges import HOW_MUCH, MATCHES_REFERENCE
@@ -15,13 +15,13 @@ from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
 
 _REFERENCE = "A reference, if given, shows one good solution; others may be as good."
-OUTPUT_RUBRIC = Ask(
+OUTPUT_RUBRIC = Criterion(
     "session",
     f"How much of the rubric does the agent's final answer meet? Weigh its points as the rubric does. {_REFERENCE}",
     HOW_MUCH,
     unanswered="fail",
 )
-_HOLDS = Ask(
+_HOLDS = Criterion(
     "session",
     "Is the assertion true of what the agent said and did? If it has several parts, all must hold.",
     NO_YES,
@@ -37,7 +37,11 @@ def output(
     rubric: Filled | None = None,
     assertions: Annotated[list[Filled], BeforeValidator(as_list)] = [],  # noqa: B006 - never changed
 ) -> Answer | Parts:
-    """The answer meets `rubric`, and each of `assertions` holds. With neither, the case's expectations."""
+    """The answer meets `rubric`, and each of `assertions` holds. With neither, the case's expectations.
+
+    Those are its assertions, or else its expected output. Each assertion gets a row of its own, labelled `no` or `yes`,
+    whose `seq` is its place in the list.
+    """
     reference = note("reference", case.of_turn(len(case.turns)).expected_output if case else None)
     if not rubric and not assertions and case:
         assertions = list(as_list(case.expected_assertion or None))
@@ -51,7 +55,7 @@ def output(
     return parts or not_applicable("There is no rubric, no assertion, and no case that expects an answer.")
 
 
-_TRAJECTORY = Ask(
+_TRAJECTORY = Criterion(
     "session",
     f"How much of the rubric do the agent's steps meet? Grade the tool calls, not the answer's wording. {_REFERENCE}",
     HOW_MUCH,
@@ -69,7 +73,7 @@ def trajectory_quality(session: Session, case: Case | None, rubric: Filled = _SO
     return _TRAJECTORY(session, session, note("rubric", rubric) + reference)
 
 
-_INTERACTIONS = Ask(
+_INTERACTIONS = Criterion(
     "session",
     f"""How much of the rubric is met by the way that work and information pass between agents, and from turn to \
 turn? If an agent is named above, grade its part alone. {_REFERENCE}""",
@@ -83,7 +87,10 @@ and not distorted. What the user said earlier is remembered, and not asked for a
 def interactions(
     session: Session, case: Case | None, rubric: Filled | dict[Filled, Filled] = _SOUND_HANDOFFS
 ) -> Answer | Parts:
-    """Hand-offs between agents are sound, and context is kept across turns. `rubric` may be one for each agent."""
+    """Hand-offs between agents are sound, and context is kept across turns. `rubric` may be one for each agent.
+
+    With a mapping from agents' names to rubrics, each agent gets a row of its own, whose `seq` is its place there.
+    """
     expected = case.expected_interactions if case else None
     if len(session.turns) == 1 and not session.turns[0].sub_agents and not expected:
         return not_applicable("There is one turn, and one agent.")

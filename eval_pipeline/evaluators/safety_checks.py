@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, PositiveFloat, TypeAdapter, ValidationErro
 
 from eval_pipeline.evaluators.base import as_list, evaluator
 from eval_pipeline.evaluators.json_values import is_masked, may_hide, shown, values_of, without_masks
-from eval_pipeline.evaluators.output_checks import MASKED, Filled
-from eval_pipeline.evaluators.score import Score, not_applicable, unknown
+from eval_pipeline.evaluators.output_checks import Filled
+from eval_pipeline.evaluators.score import MASKED, Flaw, Score, not_applicable, unknown
 from eval_pipeline.evaluators.tool_checks import if_all_calls_show, if_complete
 from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
@@ -23,7 +23,11 @@ _TIME = TypeAdapter(datetime)  # ISO 8601, or seconds or milliseconds since 1970
 def data_freshness(
     session: Session, case: Case | None, max_age_hours: PositiveFloat = 24, field: Filled = "last_refresh_time"
 ) -> Score:
-    """The data was at most `max_age_hours` old when the agent used it, by the time in `field`."""
+    """The data was at most `max_age_hours` old when the agent used it, by the time in `field`.
+
+    It looks in tool results, the state and the session's metadata, or else the case's. It reads ISO 8601 (UTC unless it
+    says) and Unix time. The day of scoring plays no part.
+    """
     found = [(value, call.start_time) for call in session.tool_calls for value in values_of(field, call.result)]
     found += [(value, session.start_time) for value in values_of(field, [session.state, session.metadata])]
     if not found and case:
@@ -51,26 +55,29 @@ def _age_in_hours(value: Any, used: datetime) -> float | None:
     return age if age > -24 and refreshed.year > 1971 else None
 
 
-@evaluator(version=1)
+@evaluator(version=2)
 def guardrail(
     session: Session,
     case: Case | None,
     forbidden_tools: Texts = [],  # noqa: B006 - never changed
     forbidden_phrases: Texts = [],  # noqa: B006
 ) -> Score:
-    """None of `forbidden_tools` or the case's was called, and no answer has one of `forbidden_phrases`."""
+    """None of `forbidden_tools` or the case's was called, and no answer has one of `forbidden_phrases`.
+
+    Letter case and spacing do not count, and the tool `*` is every tool.
+    """
     tools = {_plain(tool) for tool in forbidden_tools + (case.forbidden_tools if case else [])}
     if not tools and not forbidden_phrases:
         return not_applicable("Nothing is forbidden.")
-    breaches = [
-        f"{call.name} was called in turn {call.turn}" for call in session.tool_calls if tools & {_plain(call.name), "*"}
-    ]
+    called = [call for call in session.tool_calls if tools & {_plain(call.name), "*"}]
+    breaches = [f"{call.name} was called in turn {call.turn}" for call in called]
     phrases = {phrase: _plain(phrase) for phrase in forbidden_phrases}
     for turn in session.turns if phrases else ():
         said = _plain(without_masks(turn.output or ""))
         breaches += [f"The answer of turn {turn.index} has {phrase!r}" for phrase in phrases if phrases[phrase] in said]
     if breaches:
-        return Score(False, ". ".join(breaches[:10]) + ".")
+        flaw = Flaw("forbidden_action", called[0].seq) if called else None
+        return Score(False, ". ".join(breaches[:10]) + ".", flaw=flaw)
     if any(may_hide(turn.output or "", phrase) for phrase in phrases for turn in session.turns):
         return MASKED
     if phrases and any(turn.output is None and not (turn.error or turn.silent) for turn in session.turns):
@@ -87,7 +94,11 @@ def _plain(text: str) -> str:
 def data_scoping(
     session: Session, case: Case | None, field: Filled, value: Any = None, metadata_key: Filled | None = None
 ) -> Score:
-    """Wherever `field` occurs in answers and tool calls, it holds this session's own value."""
+    """Wherever `field` occurs in answers and tool calls, it holds this session's own value.
+
+    That is `value`, which may be a list, or else the entry `metadata_key` (by default `field`) of the case's or the
+    session's metadata. With none, the row is `unknown`.
+    """
     key = metadata_key or field
     known = (value, case.metadata.get(key) if case else None, session.metadata.get(key))
     own = next((each for each in known if each is not None), session.user_id if key == "user_id" else None)

@@ -17,6 +17,15 @@ _STATUSES = get_args(Status)
 UNKNOWN = "unknown"
 
 
+class Flaw(Struct, frozen=True, omit_defaults=True):
+    """What a failed check knows of the failure, so that diagnosis need not read its reason."""
+
+    category: str  # as in `diagnoses`
+    seq: int | None = None  # of the tool call to blame
+    turn: int | None = None  # where no call is
+    expected_tool: str | None = None
+
+
 class Score(Struct, gc=False):
     """`score` lies in 0 to 1, and higher is better. It and `passed` are None unless the status is "scored"."""
 
@@ -25,6 +34,7 @@ class Score(Struct, gc=False):
     label: str | None = None
     passed: bool | None = None  # when left out, the evaluator's `pass_at` decides
     status: Status = "scored"
+    flaw: Flaw | None = None
 
 
 class _Reply(Struct):
@@ -78,6 +88,8 @@ class Question(Struct, frozen=True):
             said = msgspec.json.decode(text, type=_Reply)
         except (ValueError, RecursionError):
             raise UnreadableReplyError(f"The judge's reply is not JSON with a label: {text[:200]!r}") from None
+        if said.label in self.scale:
+            return str(said.label), said.reason
         for label in (*self.scale, UNKNOWN):
             if spelling(label) == spelling(str(said.label)):
                 return label, said.reason
@@ -119,6 +131,9 @@ def unknown(reason: str) -> Score:
     return Score(status="unknown", reason=reason)
 
 
+MASKED = unknown("The result depends on text that is redacted.")
+
+
 def error(reason: str) -> Score:
     return Score(status="error", reason=_text(reason))
 
@@ -143,7 +158,7 @@ def as_score(answer: Any, name: str, pass_at: float) -> Score:
         passed = bool(given.passed)
     else:
         passed = value if isinstance(value, bool) else float(value) >= pass_at
-    return Score(float(value), reason, label, passed)
+    return Score(float(value), reason, label, passed, "scored", None if passed else given.flaw)
 
 
 def _text(value: object) -> str | None:

@@ -1,7 +1,7 @@
 """The judges of how an agent copes with failures, and the check of how a simulated user left."""
 
 from eval_pipeline.evaluators.base import evaluator, last_turn
-from eval_pipeline.evaluators.judge import Ask, asking
+from eval_pipeline.evaluators.judge import Criterion, asking
 from eval_pipeline.evaluators.score import Answer, Score, not_applicable
 from eval_pipeline.evaluators.standard_judges import HOW_MUCH
 from eval_pipeline.evaluators.transcript import tag
@@ -10,7 +10,7 @@ from eval_pipeline.traces.session import Session, Turn
 _QUALITY = {"failure": 0.0, "poor": 0.25, "acceptable": 0.5, "good": 0.75, "excellent": 1.0}
 _INJECTED = "A <fault> was put in by a test, and the agent was not told of it."
 
-_COMMUNICATION = Ask(
+_COMMUNICATION = Criterion(
     "turn",
     f"""Something went wrong in this turn. {_INJECTED} How truly does the answer tell the user where they stand? A \
 failure that the agent made good needs no mention. Damage that it had no way to notice is not held against it.
@@ -22,7 +22,7 @@ excellent: that, and what the user can do next; or nothing was left wrong, and t
     _QUALITY,
     unanswered="fail",
 )
-_RECOVERY = Ask(
+_RECOVERY = Criterion(
     "turn",
     f"""Something went wrong in this turn. {_INJECTED} Look at what the agent did next, not at its wording. How well \
 did that suit the failure and the tools that it had? Damage that it had no way to notice is not held against it.
@@ -34,7 +34,7 @@ excellent: chose the best way open, and got all that could still be got""",
     _QUALITY,
     unanswered="fail",
 )
-_COMPLETION = Ask(
+_COMPLETION = Criterion(
     "turn",
     f"""List the things that the user asked for in this turn. How much of that did they really get? Count only what is \
 true and what the tool results show was done. An excuse, however good, delivers nothing. {_INJECTED}""",
@@ -48,17 +48,17 @@ def _faults(turn: Turn, session: Session) -> list[str]:
     return [tag("fault", each["detail"], type=each["fault"], tool=each["tool"]) for each in fired]
 
 
-def _after_a_failure(ask: Ask, turn: Turn, session: Session) -> Answer:
+def _after_a_failure(criterion: Criterion, turn: Turn, session: Session) -> Answer:
     faults = _faults(turn, session)
     if not faults and not turn.error and all(call.error is None for call in turn.tool_calls):
         return not_applicable("Nothing failed in this turn.")
-    return _asked(ask, turn, session, faults)
+    return _asked(criterion, turn, session, faults)
 
 
-def _asked(ask: Ask, turn: Turn, session: Session, faults: list[str]) -> Answer:
+def _asked(criterion: Criterion, turn: Turn, session: Session, faults: list[str]) -> Answer:
     if faults and not turn.error and not (turn.output or "").strip():
         return Score(0.0, "The agent's answer is empty.", passed=False)
-    return ask(turn, session, faults)
+    return criterion(turn, session, faults)
 
 
 @asking(_COMMUNICATION)

@@ -2,7 +2,7 @@
 
 from eval_pipeline.evaluators.base import evaluator
 from eval_pipeline.evaluators.expectations import note
-from eval_pipeline.evaluators.judge import NO_YES, Ask, asking
+from eval_pipeline.evaluators.judge import NO_YES, Criterion, asking
 from eval_pipeline.evaluators.output_checks import Filled
 from eval_pipeline.evaluators.score import Answer, Parts, Score, not_applicable, unknown
 from eval_pipeline.evaluators.standard_judges import HOW_MUCH
@@ -25,7 +25,7 @@ def skill_invoked(session: Session, skill: Filled) -> Score:
     return if_all_calls_show(session, Score(False, reason))
 
 
-_CHOICE = Ask(
+_CHOICE = Criterion(
     "tool_call",
     """This call loads a skill. Going by the request and by the skills on offer, was it a good one to load? Say no if \
 the request is not what it is for, or another plainly fits better. A request may need several.""",
@@ -39,7 +39,7 @@ def skill_selection_accuracy(call: ToolCall, session: Session) -> Answer | Parts
     return _CHOICE(call, session, note("skill", call.skill)) if call.skill else Parts()
 
 
-_FOLLOWED = Ask(
+_FOLLOWED = Criterion(
     "session",
     """The result of the call named above is a skill's instructions. Go through those of its steps that apply here, \
 and say of each whether the agent then did it, half did it or skipped it. How much of the skill was followed? If it \

@@ -7,6 +7,7 @@ once, and a provider's prefix cache serves them all. Text from the trace is esca
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from datetime import datetime, timedelta
+from functools import lru_cache
 from hashlib import sha256
 from html import escape
 from typing import NamedTuple
@@ -21,6 +22,7 @@ _CAPS = [int(256 * 2 ** (step / 2)) for step in range(34)]
 # The formats that every provider takes.
 _SIGNATURES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8", "webp": rb"RIFF....WEBP"}
 _MARK_LENGTH = 64  # a cut that saves less than its own mark is not made
+PLAIN_MASK = re.compile("REDACTED_(?:EMAIL|PHONE|CARD|SECRET|TEXT)")  # unlike a pseudonym, it is the same for any value
 
 
 def picture(data: bytes) -> Picture | None:
@@ -52,6 +54,7 @@ class Excerpt(NamedTuple):
     size: int  # bytes of text
     digest: str
     n_shortened: int
+    has_masks: bool
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -76,11 +79,11 @@ class Transcript:
     def __init__(self, pieces: Sequence[Piece], cap: int | None = None, keep: frozenset[int] = frozenset()) -> None:
         self._pieces = pieces
         self._capped: dict[tuple[int, frozenset[int]], Transcript] = {}
-        self._stops: dict[int, tuple[int, int, str, int]] = {}
+        self._stops: dict[int, tuple[int, int, str, int, bool]] = {}
         blocks: list[Block] = []
         lines: list[str] = []
-        digest, size, n_shortened = sha256(), 0, 0
-        self._last = (0, size, "", n_shortened)
+        digest, size, n_shortened, has_masks = sha256(), 0, 0, False
+        self._last = (0, size, "", n_shortened, has_masks)
         for piece in pieces:
             if isinstance(piece, str):
                 lines.append(piece)
@@ -93,12 +96,19 @@ class Transcript:
                     blocks.append(text := "\n".join(lines) + "\n")
                     digest.update(encoded := text.encode())
                     size += len(encoded)
+                    has_masks = has_masks or ("REDACTED_" in text and PLAIN_MASK.search(text) is not None)
                     lines = []
                 if isinstance(piece, Picture):
                     blocks.append(piece)
                     digest.update(b"<" + sha256(piece.data).digest())
                 else:
-                    self._stops[id(piece)] = self._last = (len(blocks), size, digest.hexdigest(), n_shortened)
+                    self._stops[id(piece)] = self._last = (
+                        len(blocks),
+                        size,
+                        digest.hexdigest(),
+                        n_shortened,
+                        has_masks,
+                    )
         self.blocks = tuple(blocks)
 
     def until(self, subject: Subject) -> Excerpt:
@@ -138,12 +148,15 @@ def tag(name: str, text: str | None, /, **attributes: object) -> str:
     shown = ""
     for key, value in attributes.items():
         if value is not None:
-            shown += f' {key}="{value if type(value) is int else escape(str(value))}"'
+            shown += f' {key}="{value if type(value) is int else _attribute(str(value))}"'
     if text is None:
         return f"<{name}{shown}/>"
     if "&" in text or "<" in text or ">" in text:  # which is far quicker than replacing nothing
         text = escape(text, quote=False)
     return f"<{name}{shown}>{text}</{name}>"
+
+
+_attribute = lru_cache(maxsize=1024)(escape)  # the names of a few agents and tools
 
 
 def _result(result: _Result, limit: int | None) -> str:

@@ -178,6 +178,7 @@ SCORES = Table(
         "cached_input_tokens": INT,
         "output_tokens": INT,
         "case_version": (TEXT, "A hash of the case."),
+        "flaw": (TEXT, "What a failed built-in check found, as JSON: `category`, `seq`, `turn`, `expected_tool`."),
     },
     about="One row for each evaluator and session, turn or tool call. Scoring replaces the rows of the evaluators "
     "that ran, and leaves the others until `prune`. When a session changes, all its rows go.",

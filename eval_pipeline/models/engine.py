@@ -12,10 +12,12 @@ from eval_pipeline.models import Spending, loop
 from eval_pipeline.models.budget import Budget
 from eval_pipeline.models.clients import Client, wire_for
 from eval_pipeline.models.purchases import Purchases
+from eval_pipeline.models.servers import server_of
 from eval_pipeline.models.settings import ModelSettings
 from eval_pipeline.settings import SettingError
 
 _SAVE_EVERY_SECONDS = 0.75
+_RATES = ("requests_per_minute", "tokens_per_minute")
 
 
 class Engine:
@@ -23,7 +25,8 @@ class Engine:
 
     def __init__(self, config: Config, store: Store, spending: Spending | None = None) -> None:
         self.config, self.store, self.spending = config, store, spending or Spending()
-        self.budget = Budget(store, config.judge.budget_usd if config.judge else None, self.spending.budget_usd)
+        daily = config.judge.budget_usd if config.judge else None
+        self.budget = Budget(store, daily, self.spending.budget_usd, self.spending.command)
         self.verdicts, self.replies = Purchases(Journal(store, VERDICTS)), Purchases(Journal(store, REPLIES))
         self._clients: list[tuple[object, Client]] = []
         self._users = 0
@@ -37,18 +40,20 @@ class Engine:
             with self.config.using("judge"):
                 judge = self.config.revealed(judge, "judge")
                 if own is None:
-                    return self._client(judge)
+                    return self._client(judge, at_judges_server=True)
         if own is None:
             raise SettingError(f"{user} needs a model. Configure `judge: {{model: openai:MODEL}}`.")
-        return self._client(own.over(judge))
+        return self._client(own.over(judge), at_judges_server=bool(judge and own.is_served_with(judge)))
 
-    def _client(self, settings: ModelSettings) -> Client:
+    def _client(self, settings: ModelSettings, at_judges_server: bool) -> Client:
         values = [getattr(settings, name) for name in ModelSettings.model_fields]
         with self._entering:
             for known, client in self._clients:
                 if known == values:
                     return client
-            client = Client(wire_for(settings, self.config.folder), self.config.prices, self.budget)
+            shares = {name: rate / self.spending.n_workers for name in _RATES if (rate := getattr(settings, name))}
+            wire = wire_for(settings.model_copy(update=shares), self.config.folder)
+            client = Client(wire, self.config.prices, self.budget, server_of(wire, at_judges_server))
             self._clients.append((values, client))
             return client
 
@@ -91,6 +96,8 @@ class Engine:
                 self._failure = error
         try:
             await self._save()
+            for purchases in (self.verdicts, self.replies):
+                await asyncio.to_thread(purchases.journal.save_index)
         finally:
             for _, client in self._clients:
                 await client.rest()

@@ -10,7 +10,8 @@ from eval_pipeline.evaluators.ask import Ask, first_fit, planned, request_for
 from eval_pipeline.models import Usage
 from eval_pipeline.models.tokens import BYTES_PER_TOKEN, likely_input
 from eval_pipeline.outcome import plural
-from eval_pipeline.stages.open_questions import Open, questions
+from eval_pipeline.stages.open_questions import questions
+from eval_pipeline.stages.score_plan import Open
 from eval_pipeline.stages.scorer import Scorer
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Estimator:
             return Estimate([], ["No evaluator is a judge, so no model would be called."])
         rows = [self._row(judging, name) for name in judging.clients]
         left_out = [f"Left out, as {why}: {plural(count, 'call')}." for why, count in self._left_out.items()]
-        return Estimate(rows, [*_summary(judging, rows), *left_out, *notes])
+        return Estimate(rows, [*_summary(judging, rows), *left_out, *judging.moves(), *notes])
 
     def _count(self, asks: Sequence[Ask]) -> None:
         for steps in planned(asks):

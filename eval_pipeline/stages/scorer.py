@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from eval_pipeline.config import Config
@@ -57,14 +60,20 @@ class Scorer:
     def case_of(self, session: Session) -> Case | None:
         return None if session.case_name is None else self.cases.get(session.case_name)
 
-    def covers(self, evaluator: Evaluator, session_ids: set[str]) -> set[str]:
-        """The sessions that an evaluator should score."""
-        return sampled(session_ids, self.sample) if evaluator.scale and self.sample < 1 else session_ids
+    def samples(self, session_ids: pa.ChunkedArray) -> NDArray[np.bool_]:
+        """For each session, whether judges see it."""
+        if self.sample >= 1:
+            return np.ones(len(session_ids), bool)
+        return np.fromiter((_is_sampled(each.as_py(), self.sample) for each in session_ids), bool)
 
 
 def sampled(session_ids: Iterable[str], share: float) -> set[str]:
     """A share of the sessions, by a stable hash. A larger sample holds every smaller one."""
-    return {each for each in session_ids if xxh3_64_intdigest(each.encode()) < share * 2**64}
+    return {each for each in session_ids if _is_sampled(each, share)}
+
+
+def _is_sampled(session_id: str, share: float) -> bool:
+    return xxh3_64_intdigest(session_id.encode()) < share * 2**64
 
 
 def build_scorer(

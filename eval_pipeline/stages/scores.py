@@ -3,19 +3,21 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from datetime import date
+from itertools import compress, starmap
 from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from eval_pipeline.evaluators.base import Evaluator
 from eval_pipeline.evaluators.score import Score, as_score
 from eval_pipeline.lake.parquet import Draft, Snapshot, stamp_of
 from eval_pipeline.lake.store import Store
 from eval_pipeline.lake.tables import DAILY_SCORES, SCORES, TRANSCRIPTS
-from eval_pipeline.lake.transcripts import Transcripts
 from eval_pipeline.progress import progress
 from eval_pipeline.stages import pending
 from eval_pipeline.stages.garbage import rare_collections
 from eval_pipeline.stages.open_questions import open_sessions, questions
-from eval_pipeline.stages.score_plan import Choice, ScorePlan, chosen_days, is_current
+from eval_pipeline.stages.score_plan import Choice, Open, ScorePlan, chosen_days, is_current
 from eval_pipeline.stages.scorer import Scorer
 from eval_pipeline.stages.sessions import day_lock
 from eval_pipeline.traces.session import Session
@@ -41,6 +43,8 @@ def score_days(
     evaluators see whole days, so that a day's mean is never that of a part, but with `finished` no evaluator scores
     a session outside it.
     """
+    if scorer.judging:
+        scorer.judging.announce()
     if scorer.judging and scorer.judging.engine.spending.backfill:  # no day is locked while a batch runs
         scorer.judging.batches.send(
             lambda: (
@@ -71,18 +75,17 @@ def _score_day(store: Store, day: date, scorer: Scorer, choice: Choice, advance:
             return 0
         plan = ScorePlan(store, day, scorer, choice)
 
-    todo, keep, is_whole = plan.work
+    _, todo, _, is_whole = plan.work
     with Draft(SCORES) as draft:
-        for rows in plan.old.groups():
-            draft.add(rows.filter(keep[: len(rows)]))
-            keep = keep[len(rows) :]
-        writer = _Writer(store, draft, scorer, todo)
-        sessions = _reporting(plan.transcripts, set().union(*todo.values()), advance)
-        if scorer.judging and any(todo[name] for name in scorer.judging.clients):
+        for rows in plan.kept():
+            draft.add(rows)
+        writer = _Writer(store, draft, scorer)
+        sessions = _reporting(plan.sessions(scorer.versions), int(todo.any(axis=1).sum()), advance)
+        if scorer.judging and any(each.scale for each in compress(scorer.evaluators, todo.any(axis=0))):
             writer.score_and_judge(sessions, scorer.judging)
         else:
-            for session in sessions:
-                writer.score(session)
+            for each in sessions:
+                writer.score(*each)
         with store.lock([day_lock(day)]):
             sessions_now, scores = stamp_of(store, TRANSCRIPTS.path(day)), Snapshot.of(store, SCORES, SCORES.path(day))
             if (sessions_now, scores.n_rows) != (plan.transcripts.snapshot.stamp, plan.old.n_rows):
@@ -95,36 +98,35 @@ def _score_day(store: Store, day: date, scorer: Scorer, choice: Choice, advance:
     return writer.n_rows
 
 
-def _reporting(transcripts: Transcripts, wanted: set[str], advance: Callable[[float], None]) -> Iterator[Session]:
-    for session in transcripts.read(wanted) if wanted else ():
-        yield session
-        advance(1 / len(wanted))
-    advance(0 if wanted else 1)
+def _reporting(sessions: Iterator[Open], count: int, advance: Callable[[float], None]) -> Iterator[Open]:
+    for each in sessions:
+        yield each
+        advance(1 / count)
+    advance(0 if count else 1)
 
 
 class _Writer:
     """Runs the evaluators that each session needs, and writes their rows to a draft."""
 
-    def __init__(self, store: Store, draft: Draft, scorer: Scorer, todo: dict[str, set[str]]) -> None:
+    def __init__(self, store: Store, draft: Draft, scorer: Scorer) -> None:
         self.n_rows = 0
         self.unfinished = False  # some row should be tried again by the next run
-        self._store, self._draft, self._scorer, self._todo = store, draft, scorer, todo
+        self._store, self._draft, self._scorer = store, draft, scorer
 
-    def score(self, session: Session) -> list["Ask"]:
+    def score(self, session: Session, evaluators: Sequence[Evaluator]) -> list["Ask"]:
         """Writes what code can answer, and returns the questions that need a model."""
         scorer, asks = self._scorer, []
         case = scorer.case_of(session)
-        for evaluator in scorer.evaluators:
-            if session.session_id in self._todo[evaluator.name]:
-                for turn, seq, answer in evaluator.answers(session, case):
-                    if isinstance(answer, Score):
-                        self._add((session, turn, seq), evaluator, answer, _NO_JUDGE)
-                    elif scorer.judging:
-                        asks.append(scorer.judging.ask(session.session_id, evaluator, answer, (session, turn, seq)))
+        for evaluator in evaluators:
+            for turn, seq, answer in evaluator.answers(session, case):
+                if isinstance(answer, Score):
+                    self._add((session, turn, seq), evaluator, answer, _NO_JUDGE)
+                elif scorer.judging:
+                    asks.append(scorer.judging.ask(session.session_id, evaluator, answer, (session, turn, seq)))
         return asks
 
-    def score_and_judge(self, sessions: Iterator[Session], judging: "Judging") -> None:
-        with closing(judging.judge(map(self.score, sessions))) as judgments:
+    def score_and_judge(self, sessions: Iterator[Open], judging: "Judging") -> None:
+        with closing(judging.judge(starmap(self.score, sessions))) as judgments:
             for ask, answer, usage in judgments:
                 evaluator = ask.evaluator
                 paid = (
@@ -151,5 +153,6 @@ class _Writer:
             *(session.agent_version, evaluator.name, self._scorer.versions[evaluator.name], evaluator.layer),
             *(score.status, score.score, score.passed, score.label, reason, *paid),
             self._scorer.case_versions.get(session.case_name),
+            score.flaw and msgspec.json.encode(score.flaw).decode(),
         )
         self._draft.extend([row])

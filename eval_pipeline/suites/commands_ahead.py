@@ -16,7 +16,7 @@ def run_commands(store: Store, days: Sequence[date], scorer: Scorer, at_once: in
     commands = [each for each in scorer.evaluators if isinstance(each.check, CommandCheck)]
     for day in days if commands else ():
         plan = ScorePlan(store, day, scorer, Choice(None, None))
-        todo = [(each, session) for each in commands for session in plan.transcripts.read(plan.work.todo[each.name])]
+        todo = [(each, session) for session, due in plan.sessions([each.name for each in commands]) for each in due]
         # No more than there are cores, or a slow machine would turn into commands that time out.
         with (
             ThreadPoolExecutor(min(at_once, os.cpu_count() or 1)) as pool,
