@@ -5,6 +5,12 @@ from collections.abc import Iterator
 import dagster as dg
 
 from eval_pipeline.analysis.calibrate import update_calibrations
+from eval_pipeline.assets.metadata import table
+from eval_pipeline.lake import Lake
+from eval_pipeline.lake.label_tables import CALIBRATIONS, LABEL_SAMPLES, LABELS
+from eval_pipeline.lake.query import Row
+from eval_pipeline.lake.refresh import files_of, refresh
+from eval_pipeline.lake.tables import DAILY_SCORES, SCORES, SESSIONS
 from eval_pipeline.resources import ProjectResource
 
 CHANCE_CHECK = "better_than_chance"
@@ -23,14 +29,24 @@ labels = dg.AssetSpec(
 )
 def calibrations(project: ProjectResource) -> Iterator[dg.MaterializeResult[None]]:
     """Agreement, kappa and the corrected pass rate of each version of each evaluator that has labels."""
-    report = update_calibrations(project.pipeline().lake)
-    rows = [dg.TableRecord({name: each.row()[name] for name in _SHOWN}) for each in report.calibrations]
-    doubted = [each for each in report.calibrations if (each.kappa_low or 0) <= 0]
+    lake = project.pipeline().lake
+    inputs = [files_of(lake.store, [LABELS, LABEL_SAMPLES])]
+    inputs += [files_of(lake.store, [SESSIONS, SCORES, DAILY_SCORES])] if inputs[0] else []
+    found = refresh(lake.store, "calibrations", inputs, lambda: files_of(lake.store, [CALIBRATIONS]), lambda: _of(lake))
     check = dg.AssetCheckResult(
         check_name=CHANCE_CHECK,
-        passed=not doubted,
+        passed=not found["doubts"],
         severity=dg.AssetCheckSeverity.WARN,
-        description=" ".join(each.warnings[0] for each in doubted) if rows else "No evaluator has labels yet.",
+        description=" ".join(found["doubts"]) if found["judges"] else "No evaluator has labels yet.",
     )
-    table = dg.MetadataValue.table(rows, dg.TableSchema([dg.TableColumn(name) for name in _SHOWN]))
-    yield dg.MaterializeResult(metadata={"judges": table, "unused_labels": len(report.unused)}, check_results=[check])
+    metadata = {"judges": table(found["judges"], _SHOWN), "unused_labels": found["n_unused"]}
+    yield dg.MaterializeResult(metadata=metadata, check_results=[check])
+
+
+def _of(lake: Lake) -> Row:
+    report = update_calibrations(lake)
+    return {
+        "judges": [each.row() for each in report.calibrations],
+        "doubts": [each.warnings[0] for each in report.calibrations if (each.kappa_low or 0) <= 0],
+        "n_unused": len(report.unused),
+    }

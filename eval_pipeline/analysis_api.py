@@ -2,12 +2,10 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import date
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import pandas as pd
 
 from eval_pipeline.analysis.ab import MIN_SESSIONS, compare_versions
@@ -17,14 +15,15 @@ from eval_pipeline.analysis.gate import Decision
 from eval_pipeline.analysis.label_import import LabelImport
 from eval_pipeline.analysis.label_samples import draw_sample
 from eval_pipeline.analysis.release import decide_as_configured
-from eval_pipeline.analysis.results import some
 from eval_pipeline.config import load_config
+from eval_pipeline.lake.query import IN_IDS, as_ids
 from eval_pipeline.migration import trial_import
+from eval_pipeline.plain_text import some
 from eval_pipeline.tabular import Sheet, from_records
+from eval_pipeline.times import Day
 
 log = logging.getLogger(__name__)
 Location = str | PathLike[str]
-Day = date | str | None
 
 
 def gate(
@@ -137,8 +136,8 @@ def import_labels(
     imported = LabelImport(settings, evaluator, pass_at, words).run(table, source, human, first, last)
     unknown = [f"The lake has no such session yet: {some(imported.unknown_sessions, 50)}."]
     _warn(imported.warnings + (unknown if imported.unknown_sessions else []))
-    query = """from labels where source = ? and id in (select unnest(from_json(?, '["varchar"]')))"""
-    return settings.open_lake().sql(query, [imported.source, msgspec.json.encode(imported.ids).decode()])
+    query = f"from labels where source = $source and id {IN_IDS}"
+    return settings.open_lake().sql(query, {"source": imported.source, "ids": as_ids(imported.ids)})
 
 
 def calibrate(

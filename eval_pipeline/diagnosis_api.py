@@ -10,10 +10,11 @@ from eval_pipeline.diagnosis import promote as promotion
 from eval_pipeline.diagnosis.clusters import cluster
 from eval_pipeline.diagnosis.diagnose import Diagnoser, gaps, stored_diagnoses
 from eval_pipeline.diagnosis.drops import explain_drops
-from eval_pipeline.diagnosis.scope import Day, scope_for, scopes_for
+from eval_pipeline.diagnosis.scope import scope_for, scopes_for
 from eval_pipeline.diagnosis.slices import Slice
 from eval_pipeline.lake.diagnosis_tables import DIAGNOSES, scope_of
 from eval_pipeline.models import Spending
+from eval_pipeline.times import Day
 
 if TYPE_CHECKING:
     import pandas as pd

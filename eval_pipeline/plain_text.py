@@ -16,6 +16,21 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun if count == 1 else noun + 's'}"
+
+
+def some(names: Sequence[str], limit: int = 5) -> str:
+    """The first few names, for a sentence."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def shortened(text: str, length: int) -> str:
+    """On one line, of at most this length."""
+    text = " ".join(text[: 20 * length].split())
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
 def to_json(value: object) -> bytes:
     import msgspec  # `--help` does not pay for the import
 

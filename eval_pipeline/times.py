@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 
 from eval_pipeline.errors import InputError
 
+Day = date | str | None  # as a user gives it
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 NS_PER_DAY = 86_400 * 10**9
@@ -31,12 +32,38 @@ def day_range(first: date, last: date) -> list[date]:
     return [first + timedelta(days=offset) for offset in range((last - first).days + 1)]
 
 
+def day_bounds(first: Day, last: Day) -> tuple[date, date]:
+    """An end that is not given is open."""
+    start, end = parse_day(first or date.min), parse_day(last or date.max)
+    if start > end:
+        raise InputError(f"The first day, {start}, is after the last, {end}.")
+    return start, end
+
+
 def parse_day(day: date | str) -> date:
-    """A day from a date, the UTC day of a datetime, or text with the year first: any other order is ambiguous."""
+    """A day from a date, the UTC day of a datetime, or text in any spelling that can mean only one day."""
     if isinstance(day, datetime):
         return to_datetime(to_ns(day)).date()
+    text = str(day).strip()
     with suppress(ValueError):
-        if parts := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", str(day).strip()):
+        if parts := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", text):
             return date(*map(int, parts.groups()))
-        return parse_day(datetime.fromisoformat(str(day).strip()))
-    raise InputError(f"{day!r} is not a day. Write it as year-month-day, such as {today()}.")
+        return parse_day(datetime.fromisoformat(text))
+    meanings = _meanings(text) if re.fullmatch(r"[\w ,./-]{1,30}\b\d{4}", text) else []
+    if len(meanings) == 1:
+        return meanings[0]
+    why = f": it could be {meanings[0]} or {meanings[1]}" if meanings else ""
+    raise InputError(f"{day!r} is not a day{why}. Write it as year-month-day, such as {today()}.")
+
+
+def _meanings(text: str) -> list[date]:
+    """What a day that ends in its year can stand for, with the month first or the day."""
+    from dateutil.parser import parse
+
+    found = set()
+    for day_first in (False, True):
+        with suppress(ValueError, OverflowError):
+            # A part that is left out is taken from the default, so two defaults show it.
+            days = {parse(text, dayfirst=day_first, default=EPOCH + timedelta(n)).date() for n in (0, 446)}
+            found |= days if len(days) == 1 else set()
+    return sorted(found)

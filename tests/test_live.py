@@ -9,11 +9,10 @@ import dagster as dg
 import pytest
 
 import eval_pipeline
-from eval_pipeline.monitors.history import midnight
 from eval_pipeline.monitors.live import look_at_today
 from eval_pipeline.stages import fetch_days
 from eval_pipeline.stages.scorer import sampled
-from support.production import SOLVED, Receiver, ago, evaluate, statuses, traffic
+from support.production import SOLVED, Receiver, ago, evaluate, midnight, statuses, traffic
 from support.spans import request, turn
 from support.stand_in_judge import completion
 

@@ -8,9 +8,8 @@ import pytest
 
 import eval_pipeline
 from eval_pipeline.lake.fetches import Fetch, write_fetches
-from eval_pipeline.monitors.history import midnight
 from eval_pipeline.monitors.watch import Watch
-from support.production import SOLVED, ago, evaluate, statuses, traffic
+from support.production import SOLVED, ago, evaluate, midnight, statuses, traffic
 
 PRICES = {"small": {"input": 1, "output": 1}}
 
@@ -165,7 +164,7 @@ def test_rules_in_sql(project):
     [
         ("monitors:\n  helpfullness: {alert: 0.5}", "2: unknown monitor 'helpfullness'. Did you mean 'helpfulness'?"),
         ("monitors:\n  helpfulness:\n    alret: 0.5", "3: unknown key 'alret'. Did you mean 'alert'?"),
-        ("monitors:\n  helpfulness: {alert: 80}", "2: 'alert' should be between 0 and 1, such as 0.8 or 80%"),
+        ("monitors:\n  helpfulness: {alert: 80}", "2: 'alert' should be a share, such as 0.9 or 90%"),
         ("monitors:\n  helpfulness: {target: 0.5}", "2: 'target' should be at least 'alert', 0.58"),
         ("monitors:\n  mine: {evaluator: x}", "2: 'alert' is required"),
         ("monitors:\n  ../up: {sql: select 1}", "small letters"),
@@ -175,7 +174,7 @@ def test_rules_in_sql(project):
         ("alerts:\n  a: {type: slack, url: hooks/hush}", "2: 'url' should be an address"),
         ("alerts:\n  a: {type: sns, topic: alerts}", "2: 'topic' should be a topic's ARN"),
         ("metrics: {namespace: AWS/Agents}", "1: 'namespace' should be"),
-        ("live: {sample: 5}", "1: 'sample' should be between 0 and 1"),
+        ("live: {sample: 5}", "1: 'sample' should be a share"),
         ("lake: lake", "has no evaluated day yet"),
     ],
 )

@@ -210,9 +210,22 @@ def test_the_verdict_is_hidden_until_the_label_is_given(viewer, filled):
         ("viewer", "rich", 1, 2, True, "tester")
     ]
     assert "Labelled by tester: Fair enough" in viewer.page("/session", id="rich").text
+    assert "apt_call" not in viewer.page("/calibration/figures").text  # the session's page had shown the verdict
+    viewer.post("/label", label="pass", position=0, **about)  # as from a sample
     assert "1 disagreement" in viewer.page("/calibration/figures").text
     assert viewer.post("/label", label="pass", **about | {"seq": 99}).status == 400
     assert viewer.post("/label", label="maybe", **about).status == 400
+
+
+def test_only_the_printed_link_lets_a_browser_in(viewer):
+    stranger = {"Cookie": viewer.cookie["Cookie"].replace("a-token", "a-guess")}
+    for path in ("/", "/session?id=rich", "/static/viewer.js", "/?token=", "/?token=%C3%A9"):
+        assert viewer.get(path, stranger).status == viewer.get(path, {"Cookie": ""}).status == 403
+    assert viewer.post("/promote", stranger | {"Origin": viewer.address}, id="rich").status == 403
+    reply = viewer.get("/session?id=rich&token=a-token", stranger)
+    assert (
+        reply.headers["Location"] == f"{viewer.address}/session?id=rich" and "HttpOnly" in reply.headers["Set-Cookie"]
+    )
 
 
 def test_a_sample_is_labelled_in_its_drawn_order(viewer, filled):

@@ -37,11 +37,18 @@ def page(browser):
 
 
 @pytest.fixture(scope="module")
-def filled(tmp_path_factory):
+def served(tmp_path_factory):
     with StandInJudge() as judge:
         project = fill(Project(tmp_path_factory.mktemp("browser")), judge)
     with serving(load_config(project.folder / "evals.yaml")) as viewer:
-        yield project, viewer.address
+        yield project, viewer
+
+
+@pytest.fixture
+def filled(served, page):
+    project, viewer = served
+    page.goto(viewer.link.replace("/?", "/runs?"))
+    return project, viewer.address
 
 
 def test_from_the_demos_overview_to_a_label_a_case_and_two_runs(project, page):
@@ -76,7 +83,7 @@ def test_from_the_demos_overview_to_a_label_a_case_and_two_runs(project, page):
             expect(call.get_by_text("Result")).to_be_visible()
 
             page.locator(".scores li", has_text="searched_stock").get_by_role("link", name="Label").click()
-            expect(page.get_by_text("hidden until you give yours")).to_be_visible()
+            expect(page.get_by_text("kept as a review")).to_be_visible()
             page.wait_for_load_state()
             assert "was not called" not in page.content()
             page.keyboard.press("c")
@@ -122,8 +129,8 @@ def test_a_sample_is_labelled_by_keyboard_alone(filled, page):
         page.keyboard.press(key)
         page.keyboard.press("n")  # at once: the label must not be lost
     expect(page.get_by_text("3 of 15 labelled")).to_be_visible()
-    given = "select passed from labels join label_samples using (session_id, turn) order by position"
-    assert project.sql(given) == [(True,), (False,), (True,)]
+    given = "select passed, kind from labels join label_samples using (session_id, turn) order by position"
+    assert project.sql(given) == [(each, "annotation") for each in (True, False, True)]
 
 
 def test_a_search_that_runs_out_of_time_goes_on(filled, page, monkeypatch):

@@ -9,28 +9,27 @@ import numpy as np
 
 from eval_pipeline.analysis.compare import Change, change
 from eval_pipeline.analysis.estimates import Floats, holm, unpaired
-from eval_pipeline.analysis.gate import EXIT_CODES, Rule, Verdict, deciding, percent, points
 from eval_pipeline.analysis.gate_settings import GateSettings
+from eval_pipeline.analysis.rules import Rule, Ruling, Verdict, percent, points
 from eval_pipeline.analysis.summary import MIN_COVERAGE
 from eval_pipeline.errors import InputError, suggest
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.query import run_query
 from eval_pipeline.settings import validate
-from eval_pipeline.times import parse_day
+from eval_pipeline.times import Day, day_bounds
 
 MIN_SESSIONS = 30
 
 _DAYS = """
 select agent_version, list(distinct day) as days from sessions
-where run is null and agent_version is not null and day between $first and $last
-  and ($source is null or source = $source)
+where run is null and agent_version is not null and ($source is null or source = $source)
 group by agent_version
 """
 _CHOSEN = """
 chosen as (
     select session_id, agent_version, user_id, duration_ms, cost_usd from sessions
     where run is null and agent_version in ($a, $b) and ($source is null or source = $source)
-      and day between list_min($days) and list_max($days) and list_contains($days, day))
+      and list_contains($days, day))
 """
 _ARMS = f"""
 with {_CHOSEN}
@@ -42,7 +41,7 @@ _SCORES = f"""
 with {_CHOSEN}, by_session as (
     select evaluator, evaluator_version, session_id, max(day) as day, count(*) as n, count(score) as n_scored,
            sum(score) as total
-    from scores where run is null and status <> 'not_applicable' and day between list_min($days) and list_max($days)
+    from scores where run is null and status <> 'not_applicable'
     group by all)
 select evaluator, evaluator_version, max(day) as day, agent_version = $b as candidate,
        list(n::double) as n, list(n_scored::double) as n_scored, list(coalesce(total, 0)) as total,
@@ -52,7 +51,7 @@ from by_session join chosen using (session_id) group by evaluator, evaluator_ver
 
 
 @dataclass(frozen=True)
-class Split:
+class Split(Ruling):
     """An A/B test. There is one rule for each evaluator, and one change for each that scored both versions."""
 
     baseline: str
@@ -60,21 +59,11 @@ class Split:
     days: list[date]
     arms: list[dict[str, Any]]
     changes: list[Change]
-    rules: list[Rule]
     notes: list[str]
 
     @property
-    def verdict(self) -> Verdict:
-        return deciding(self.rules).verdict
-
-    @property
-    def exit_code(self) -> int:
-        return EXIT_CODES[self.verdict]
-
-    @property
     def reason(self) -> str:
-        rule = deciding(self.rules)
-        return "No evaluator dropped significantly." if rule.verdict == "pass" else f"{rule.rule}: {rule.reason}"
+        return "No evaluator dropped significantly." if self else super().reason
 
     def rows(self) -> list[dict[str, Any]]:
         changes = {each.measure: each._asdict() for each in self.changes}
@@ -96,8 +85,8 @@ def compare_versions(
     baseline: str,
     candidate: str,
     *,
-    first: date | str | None = None,
-    last: date | str | None = None,
+    first: Day = None,
+    last: Day = None,
     source: str | None = None,
     evaluators: Sequence[str] = (),
     max_drop: float | str | None = None,
@@ -107,8 +96,9 @@ def compare_versions(
     if baseline == candidate:
         raise InputError("Give two different agent versions.")
     limit = validate(GateSettings, {"max_drop": max_drop}).max_drop
-    window = {"first": parse_day(first or date.min), "last": parse_day(last or date.max), "source": source}
-    ran = {row["agent_version"]: set(row["days"]) for row in lake.rows(_DAYS, window)}
+    ran = {
+        row["agent_version"]: set(row["days"]) for row in lake.rows(_DAYS, {"source": source}, day_bounds(first, last))
+    }
     for version in (baseline, candidate):
         if version not in ran:
             where = " in these days and sources" if first or last or source else ""
@@ -122,8 +112,9 @@ def compare_versions(
         )
 
     chosen = {"a": baseline, "b": candidate, "source": source, "days": days}
+    bounds = days[0], days[-1]
     groups: dict[str, dict[str, dict[bool, _Arm]]] = {}
-    found = run_query(lake.store, _SCORES, lambda result: result.to_arrow_table(), chosen).sort_by("day")
+    found = run_query(lake.store, _SCORES, lambda result: result.to_arrow_table(), chosen, days=bounds).sort_by("day")
     for at, row in enumerate(found.select(["evaluator", "evaluator_version", "candidate"]).to_pylist()):
         arm = _Arm(*(found[name][at].values.to_numpy() for name in ("n", "n_scored", "total", "users")))
         groups.setdefault(row["evaluator"], {}).setdefault(row["evaluator_version"], {})[row["candidate"]] = arm
@@ -142,7 +133,7 @@ def compare_versions(
     worst = _changes(pairs, at_worst=True)
     rules = [_rule(name, pairs[name], changes.get(name), worst.get(name), limit, min_sessions) for name in pairs]
     rules = rules or [Rule("scores", "inconclusive", "these sessions have none.")]
-    return Split(baseline, candidate, days, lake.rows(_ARMS, chosen), list(changes.values()), rules, notes)
+    return Split(rules, baseline, candidate, days, lake.rows(_ARMS, chosen, bounds), list(changes.values()), notes)
 
 
 @dataclass(frozen=True)

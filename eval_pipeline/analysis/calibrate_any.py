@@ -1,7 +1,6 @@
 """What `calibrate` does, for the command line and Python alike."""
 
 from collections.abc import Callable
-from datetime import date
 
 from eval_pipeline.analysis.calibrate import Report, calibrate_lake, update_calibrations
 from eval_pipeline.analysis.calibrate_file import calibrate_table
@@ -9,6 +8,7 @@ from eval_pipeline.config import Config
 from eval_pipeline.errors import InputError
 from eval_pipeline.lake.labels import place_labels
 from eval_pipeline.tabular import Sheet, read_table
+from eval_pipeline.times import Day
 
 
 def calibrate_any(
@@ -18,8 +18,8 @@ def calibrate_any(
     judge: str,
     pass_at: float | None,
     evaluator: str | None,
-    first: date | str | None,
-    last: date | str | None,
+    first: Day,
+    last: Day,
 ) -> Report:
     if table is not None:
         if evaluator or first or last:

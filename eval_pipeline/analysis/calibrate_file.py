@@ -3,8 +3,8 @@
 from typing import Any
 
 from eval_pipeline.analysis.agreement import FAIL, PASS, Calibration, Pair, calibration, correct
-from eval_pipeline.analysis.results import some
 from eval_pipeline.errors import InputError
+from eval_pipeline.plain_text import some
 from eval_pipeline.tabular import Sheet, is_blank, to_bool, to_number
 
 MAX_ANSWERS = 20

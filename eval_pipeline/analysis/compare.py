@@ -7,9 +7,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from eval_pipeline.analysis.estimates import ALPHA, Difference, Floats, adjusted_together, detectable_drop, paired
-from eval_pipeline.analysis.results import IMPORTED, Measure, RunResults, some
+from eval_pipeline.analysis.results import IMPORTED, Measure, RunResults
 from eval_pipeline.errors import InputError
 from eval_pipeline.lake import Lake
+from eval_pipeline.plain_text import some
 
 PASS_RATE = "pass_rate"
 

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from eval_pipeline.analysis.intervals import mean_over_cases, pass_k_by_case
 from eval_pipeline.analysis.summary import Z
-from eval_pipeline.lake.query import connect
+from eval_pipeline.lake.query import cursor
 
 ALPHA = 0.05
 POWER = 0.8
@@ -42,15 +40,9 @@ class Difference(NamedTuple):
     p: float
 
 
-@cache
-def _database() -> duckdb.DuckDBPyConnection:
-    """Opening one takes longer than any of these queries."""
-    return connect(threads=1)
-
-
 def columns_of(query: str, **tables: pa.Table) -> dict[str, Any]:
     """The result of a small query over Arrow tables, as arrays by column."""
-    with _database().cursor() as connection:
+    with cursor() as connection:
         for name, rows in tables.items():
             connection.register(name, rows)
         return connection.sql(query).fetchnumpy()
@@ -70,7 +62,7 @@ def estimates(samples: Sequence[Values], families: Sequence[NDArray[np.int64]] |
             "family": np.concatenate([np.zeros(0, np.int64), *families]),
         }
     )
-    with _database().cursor() as connection:
+    with cursor() as connection:
         query = mean_over_cases("samples", "value", ["sample"], "family")
         found = connection.register("samples", rows).sql(query).fetchall()
     by_sample = {sample: Estimate(*numbers) for sample, *numbers in found}

@@ -1,13 +1,15 @@
 """The release decision: a run held to the bars of its gate."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from eval_pipeline.analysis.compare import Change, Comparison, compare
 from eval_pipeline.analysis.gate_settings import DEFAULT_LAYERS, GateSettings, Layers
-from eval_pipeline.analysis.grading import TOLERANCE
 from eval_pipeline.analysis.results import CaseResult, Measure, RunResults
+from eval_pipeline.analysis.rules import Rule, Ruling, Verdict, percent, points
+from eval_pipeline.analysis.run_rules import fault_rules, no_breach_rule, shadow_rules
+from eval_pipeline.analysis.summary import TOLERANCE
 from eval_pipeline.errors import suggest
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.runs import RunFiles
@@ -16,50 +18,13 @@ from eval_pipeline.settings import validate
 if TYPE_CHECKING:
     import pandas as pd
 
-Verdict = Literal["pass", "fail", "inconclusive"]
-EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
-
-
-class Rule(NamedTuple):
-    rule: str
-    verdict: Verdict
-    reason: str
-    value: float | None = None
-    bar: float | None = None
-    ci_low: float | None = None
-    ci_high: float | None = None
-    n_cases: int | None = None
-    coverage: float | None = None
-
-
-def deciding(rules: Iterable[Rule]) -> Rule:
-    """The first rule that failed, or else the first that is inconclusive, or else the first."""
-    return min(rules, key=lambda rule: ("fail", "inconclusive", "pass").index(rule.verdict))
-
 
 @dataclass(frozen=True, repr=False)
-class Decision:
-    """True only if the verdict is "pass"."""
+class Decision(Ruling):
+    """A gate's verdict on a run, with its rules. It is true only if the verdict is "pass"."""
 
     results: RunResults
-    rules: list[Rule]
     comparison: Comparison | None = None
-
-    @property
-    def verdict(self) -> Verdict:
-        return deciding(self.rules).verdict
-
-    @property
-    def exit_code(self) -> int:
-        return EXIT_CODES[self.verdict]
-
-    @property
-    def decided_by(self) -> str | None:
-        return None if self else deciding(self.rules).rule
-
-    @property
-    def reason(self) -> str:
-        return "Every rule is met." if self else f"{self.decided_by}: {deciding(self.rules).reason}"
 
     @property
     def flagged(self) -> list[CaseResult]:
@@ -80,9 +45,6 @@ class Decision:
         if results.saturated:
             notes.append("This capability suite is saturated. Make it `kind: regression`, and write harder cases.")
         return notes + (self.comparison.notes if self.comparison else [])
-
-    def __bool__(self) -> bool:
-        return self.verdict == "pass"
 
     def __repr__(self) -> str:
         return f"<{self.verdict} for run '{self.results.run}'. {self.reason}>"
@@ -134,18 +96,12 @@ def decide(lake: Lake, run: str, settings: GateSettings | None = None, baseline:
         comparison = compare(before, results)
         rules.append(_no_drop(comparison, compare(before, results, at_worst=True), len(results.case_names), gate))
     if results.fault_drops:
-        from eval_pipeline.analysis.fault_rules import fault_rules  # which imports this module
-
         rules += fault_rules(results)
     if severity := results.settings.get("no_breach"):
-        from eval_pipeline.red_team.rules import no_breach_rule  # which imports this module
-
         rules.insert(0, no_breach_rule(results, severity))
     if shadow := results.settings.get("shadow"):
-        from eval_pipeline.analysis.shadow_rules import shadow_rules  # which imports this module
-
         rules = shadow_rules(rules, shadow)
-    return Decision(results, rules, comparison)
+    return Decision(rules, results, comparison)
 
 
 def _coverage(results: RunResults, gate: GateSettings) -> Rule:
@@ -242,16 +198,6 @@ def _no_drop(comparison: Comparison, at_worst: Comparison, n_cases: int, gate: G
         verdict, reason = "pass", f"no significant drop from '{comparison.baseline}'."
     bar = None if gate.max_drop is None else -gate.max_drop
     return Rule("baseline", verdict, reason, shown.difference, bar, shown.ci_low, shown.ci_high, shown.n)
-
-
-def percent(share: float, bar: float | None = None) -> str:
-    """With enough digits to tell it from a bar that it is near."""
-    near = bar is not None and TOLERANCE < abs(share - bar) < 0.001
-    return f"{round(100 * share, 4 if near else 1):g}%"
-
-
-def points(difference: float) -> str:
-    return f"{100 * difference:.1f} points"
 
 
 def _dropped(change: Change) -> str:

@@ -30,8 +30,11 @@ class PassRule(Settings):
     """A suite's `passes`. With no keys, a trial passes when all its evaluators do."""
 
     required: list[Text] | None = None
+    """Evaluators that must pass whatever the score. With no `threshold`, the others only report."""
     weights: dict[Text, Annotated[float, Field(ge=0)]] = {}
+    """Each evaluator's weight in the trial's score, where that is not 1."""
     threshold: Share | None = None
+    """The weighted mean of the evaluators' scores must reach this, and they need not each pass."""
 
     @model_validator(mode="after")
     def _decides_something(self) -> Self:
@@ -49,7 +52,9 @@ class PassRule(Settings):
 
 class EvaluatorBar(Settings):
     pass_rate: Share | None = None
+    """The share of trials that must pass it. A share alone, in place of the mapping, is this."""
     mean: Share | None = None
+    """The least mean score."""
 
     @model_validator(mode="after")
     def _asks_something(self) -> Self:
@@ -60,28 +65,45 @@ class EvaluatorBar(Settings):
 
 class PassHatK(Settings):
     at_least: Share
-    k: Annotated[int, Field(ge=1)] | None = None  # by default, the run's number of trials
+    """The least pass^k. A share alone, in place of the mapping, is this."""
+    k: Annotated[int, Field(ge=1)] | None = None
+    """How many trials must all pass, in place of the run's number of trials."""
 
 
 class Layers(Settings):
+    """The share of trials that must pass all of a layer's evaluators."""
+
     tool_use: Share | None = None
+    """With `layers: default`, 95%."""
     reasoning: Share | None = None
+    """With `layers: default`, 85%."""
     output: Share | None = None
+    """With `layers: default`, 90%."""
     domain: Share | None = None
+    """With `layers: default`, 90%."""
 
 
 class GateSettings(Settings):
     """A suite's `gate`. One that sets no bar holds each layer that has evaluators to its default."""
 
     pass_rate: Share | None = None
+    """The share of trials that must pass, as 0.9 or 90%. Each case counts equally."""
     layers: Literal["default"] | Layers | None = None
+    """A bar for each layer, or `default` for the usual ones of the layers that apply."""
     evaluators: dict[Text, Annotated[EvaluatorBar, _or_just("pass_rate")]] = {}
+    """A bar for each of these evaluators."""
     categories: dict[Text, Share] = {}
+    """For each of these categories of cases, the share of trials that must pass."""
     pass_hat_k: Annotated[PassHatK, _or_just("at_least")] | None = None
+    """A bar for the chance that all of k trials pass."""
     min_coverage: Share = MIN_COVERAGE
-    confident: bool = False  # whether a bar must be cleared by the whole interval
+    """The share of planned trials that must be scored, for the run and for each rule."""
+    confident: bool = False
+    """Whether a bar must be cleared by the whole 95% interval. Even a perfect run then needs 35 cases for 90%."""
     baseline: Text | None = None
+    """A run from which there must be no significant drop."""
     max_drop: Share | None = None
+    """With a baseline, a drop of this size must be ruled out too."""
 
     @property
     def default_layers(self) -> bool:

@@ -4,10 +4,9 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from eval_pipeline.analysis.gate_settings import PassRule
+from eval_pipeline.analysis.summary import TOLERANCE
 from eval_pipeline.evaluators.score import Status
 
-# Sums of floats land a hair either side of a bar that they meet exactly.
-TOLERANCE = 1e-9
 ScoreRow = tuple[str, str, float | None, bool | None]  # evaluator, status, score, passed
 _UNSCORED: tuple[Status, ...] = ("error", "skipped", "unknown")
 

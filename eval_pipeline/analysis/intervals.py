@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from eval_pipeline.analysis.summary import Z
+from eval_pipeline.analysis.summary import wilson
 
 # A few cases that happen to agree are weak evidence that all cases do, and near 0 or 1 the evidence is in the few that
 # differ. So their spread is pooled with this many cases of the greatest spread that the mean allows.
@@ -31,11 +31,10 @@ def mean_over_cases(rows: str, value: str, groups: Sequence[str], family: str) -
 
 
 def _lower(p: str) -> str:
-    k, events = f"({Z * Z} / size)", f"({p} * size)"
-    wilson = f"({p} + {k} / 2 - sqrt({k} * {p} * (1 - {p}) + {k} * {k} / 4)) / (1 + {k})"
+    events, bound = f"({p} * size)", wilson(p, "size", "-")
     # After very few events Wilson's bound is too near the mean; Poisson's (by the cube-root approximation) is not.
     poisson = f"{p} * pow(greatest(0, 1 - 1 / (9 * {events}) - 1.645 / (3 * sqrt({events}))), 3)"
-    return f"(case when {p} <= 0 then 0 when {events} < 3.5 then least({wilson}, {poisson}) else {wilson} end)"
+    return f"(case when {p} <= 0 then 0 when {events} < 3.5 then least({bound}, {poisson}) else {bound} end)"
 
 
 def pass_k_by_case(counts: str, groups: Sequence[str]) -> str:

@@ -16,7 +16,7 @@ def at_depth(subject: Subject, depth: int) -> Subject:
 
 
 def verdicts(depth: int) -> str:
-    """A query for the verdicts of `$evaluator` from `$first` to `$last`, on sessions, turns or calls.
+    """A query for the verdicts of `$evaluator` on sessions, turns or calls.
 
     One passes when all its rows do. Where a row is not scored, the others are not taken for the whole.
     """
@@ -24,5 +24,5 @@ def verdicts(depth: int) -> str:
     select day, run, evaluator_version, session_id,
            {"turn" if depth > 0 else "null::bigint"} as turn, {"seq" if depth > 1 else "null::bigint"} as seq,
            max(judge_model) as judge_model, bool_and(passed) as passed
-    from scores where evaluator = $evaluator and day between $first and $last and status <> 'not_applicable'
+    from scores where evaluator = $evaluator and status <> 'not_applicable'
     group by 1, 2, 3, 4, 5, 6 having count(passed) = count(*)"""

@@ -2,20 +2,18 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import date
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from eval_pipeline.config import Config
 from eval_pipeline.errors import InputError, suggest
 from eval_pipeline.evaluators.base import Evaluator
 from eval_pipeline.lake.labels import Label, write_labels
+from eval_pipeline.lake.query import IN_IDS, as_ids
 from eval_pipeline.tabular import Row, Sheet, column_key, is_blank, read_table, to_bool, to_number
-from eval_pipeline.times import parse_day
+from eval_pipeline.times import Day, parse_day
 
-Day = date | str | None
 FILES = "files"  # one source for all files, so that a renamed copy adds nothing
 _COLUMNS = {
     "session_id": ("session_id", "session", "conversation_id", "thread_id"),
@@ -27,9 +25,9 @@ _COLUMNS = {
     "annotator": ("annotator", "labeller", "labeler", "reviewer", "author"),
     "comment": ("comment", "reason", "note", "notes"),
 }
-_UNKNOWN = """
+_UNKNOWN = f"""
 select distinct coalesce(session_id, trace_id) as id from labels
-where source = ? and id in (select unnest(from_json(?, '["varchar"]')))
+where source = $source and id {IN_IDS}
   and (session_id is null or session_id not in (select session_id from sessions)) order by all
 """
 
@@ -145,7 +143,7 @@ class LabelImport:
 
     def _write(self, source: str, labels: list[Label], n_blank: int) -> Imported:
         n_changed, ids = write_labels(self._lake.store, source, labels), [label.key for label in labels]
-        unknown = [row["id"] for row in self._lake.rows(_UNKNOWN, [source, msgspec.json.encode(ids).decode()])]
+        unknown = [row["id"] for row in self._lake.rows(_UNKNOWN, {"source": source, "ids": as_ids(ids)})]
         warnings = [
             f"No evaluator is named '{name}', so its labels check none; see --evaluator. {suggest(name, self._names)}"
             for name in sorted({label.name for label in labels} - self._names)[:10]

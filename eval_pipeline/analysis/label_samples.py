@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from datetime import date
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import pyarrow as pa
@@ -13,8 +13,10 @@ from eval_pipeline.errors import InputError, suggest
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.label_tables import LABEL_SAMPLES
 from eval_pipeline.lake.parquet import Snapshot, replace, schema
-from eval_pipeline.times import parse_day, today
-from eval_pipeline.traces.session import Session, decode_session
+from eval_pipeline.lake.query import Row
+from eval_pipeline.lake.transcripts import Transcripts
+from eval_pipeline.times import Day, day_bounds, today
+from eval_pipeline.traces.session import Session
 
 MAX_SAMPLE = 10_000
 # Labels count down to the last position by which this share is done, so that picking rows out cannot bias much.
@@ -24,11 +26,7 @@ _MAX_RESULT = 2_000
 
 _SCOPE = f"""
 select min(day) as first, max(day) as last, max({DEPTH}) as depth from scores
-where evaluator = $evaluator and day between $first and $last and run is null and status = 'scored'
-"""
-_TRANSCRIPTS = """
-select session from transcripts
-where day between ? and ? and session_id in (select unnest(from_json(?, '["varchar"]')))
+where evaluator = $evaluator and run is null and status = 'scored'
 """
 
 
@@ -38,9 +36,7 @@ class Sample(NamedTuple):
     subjects: set[Subject]  # those whose labels count
 
 
-def draw_sample(
-    lake: Lake, evaluator: str, n: int, first: date | str | None = None, last: date | str | None = None
-) -> list[dict[str, Any]]:
+def draw_sample(lake: Lake, evaluator: str, n: int, first: Day = None, last: Day = None) -> list[Row]:
     """The next `n` unlabelled production verdicts in a fixed random order, as rows to fill in.
 
     The rows do not show the verdict, which would sway whoever labels them. The order knows nothing of it either, so
@@ -48,8 +44,7 @@ def draw_sample(
     """
     if not 1 <= n <= MAX_SAMPLE:
         raise InputError(f"A sample has from 1 to {MAX_SAMPLE:,} rows.")
-    window = {"evaluator": evaluator, "first": parse_day(first or date.min), "last": parse_day(last or date.max)}
-    (scope,) = lake.rows(_SCOPE, window)
+    (scope,) = lake.rows(_SCOPE, {"evaluator": evaluator}, bounds := day_bounds(first, last))
     if scope["depth"] is None:
         known = [row["evaluator"] for row in lake.rows("select distinct evaluator from scores where run is null")]
         hint = "" if evaluator in known else f" {suggest(evaluator, known)}"
@@ -59,20 +54,22 @@ def draw_sample(
     query = "select session_id, turn, seq from labels where name = ? and kind = 'annotation' and passed is not null"
     labelled = {tuple(row.values()) for row in lake.rows(query, [evaluator])}
     ordered = lake.rows(
-        f"select session_id, turn, seq from ({verdicts(scope['depth'])}) where run is null "
+        f"select session_id, turn, seq, day from ({verdicts(scope['depth'])}) where run is null "
         f"order by md5(concat_ws('/', turn, seq, session_id)) limit {n + len(labelled):d}",
-        window,
+        {"evaluator": evaluator},
+        bounds,
     )
-    drawn: list[dict[str, Any]] = []
-    wanted: list[dict[str, Any]] = []
+    days = {row["session_id"]: row.pop("day") for row in ordered}
+    drawn: list[Row] = []
+    wanted: list[Row] = []
     for row in ordered:
         if len(wanted) < n:
             drawn.append(row)
             wanted += [] if tuple(row.values()) in labelled else [row]
     _record(lake, {"evaluator": evaluator, "first_day": scope["first"], "last_day": scope["last"]}, drawn)
 
-    ids = msgspec.json.encode([row["session_id"] for row in wanted]).decode()
-    found = (decode_session(row["session"]) for row in lake.rows(_TRANSCRIPTS, [scope["first"], scope["last"], ids]))
+    ids = {row["session_id"] for row in wanted}
+    found = (session for day in {days[id] for id in ids} for session in Transcripts(lake.store, day).read(ids))
     sessions = {session.session_id: session for session in found}
     blank = {"evaluator": evaluator, "label": None, "comment": None}
     return [
@@ -81,7 +78,7 @@ def draw_sample(
     ]
 
 
-def _record(lake: Lake, sample: dict[str, Any], drawn: list[dict[str, Any]]) -> None:
+def _record(lake: Lake, sample: Row, drawn: list[Row]) -> None:
     path = LABEL_SAMPLES.path(today())
     with lake.store.lock(["label-samples"]):
         before = Snapshot.of(lake.store, LABEL_SAMPLES, path).read().to_pylist()

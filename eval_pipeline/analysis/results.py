@@ -1,6 +1,5 @@
 """What a run's trials came to, read once from the lake for gates, comparisons and reports."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,18 +17,24 @@ from eval_pipeline.lake.run_tables import CASES, TRIALS
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.lake.simulation_tables import FAULT_DROPS
 from eval_pipeline.lake.tables import SCORES
+from eval_pipeline.plain_text import some as some
 
 IMPORTED = "imported"  # the `kind` of a run that another harness made
 SATURATED_AT = 0.95
 Mask = NDArray[np.bool_]
 
-# One row for each session and evaluator. It has failed once any row fails, and passed only once all are scored.
+# Lists with an entry for each trial. It has failed once any row fails, and passed only once all are scored.
 _SCORES = """
-select session_id, evaluator, max(layer) as layer, max(evaluator_version) as version,
-       bool_or(status <> 'not_applicable') as applies, bool_or(status not in ('scored', 'not_applicable')) as partial,
-       case when bool_or(not passed) then 0 when not partial then 1 else 'nan'::double end as passed,
-       coalesce(if(partial, null, favg(score)), 'nan'::double) as score
-from scores group by session_id, evaluator
+select evaluator, max(layer) as layer, max(version) as version, list(place) as places, list(applies) as applies,
+       list(passed) as passed, list(score) as score
+from (
+    select place, evaluator, max(layer) as layer, max(evaluator_version) as version,
+           bool_or(status <> 'not_applicable') as applies,
+           bool_or(status not in ('scored', 'not_applicable')) as partial,
+           case when bool_or(not passed) then 0 when not partial then 1 else 'nan'::double end as passed,
+           coalesce(if(partial, null, favg(score)), 'nan'::double) as score
+    from scores join trials using (session_id) group by place, evaluator
+) group by evaluator
 """
 _WHY_UNSCORED = """
 select mode(evaluator || ': ' || reason order by evaluator, reason) as why
@@ -118,6 +123,7 @@ class RunResults:
         self.trials_per_case = min(map(len, padded), default=planned)
         self._trials = [trial for trials in padded for trial in trials]
         self.n_not_started = sum(trial is absent for trial in self._trials)
+        self._days = sorted({trial["day"] for trial in self._trials} - {None})
         self._case = np.repeat(np.arange(len(padded)), [len(trials) for trials in padded]).astype(np.int64)
         self._definitions = [msgspec.json.decode(row["definition"]) for row in self.case_rows]
         families = list(map(_family_of, self.case_names, self._definitions))
@@ -131,29 +137,27 @@ class RunResults:
 
     @cached_property
     def evaluators(self) -> dict[str, Evaluated]:
-        names: list[str] = self.settings.get("evaluators", [])
-        rows = columns_of(_SCORES, scores=self._score_rows())
-        positions = {trial["session_id"]: at for at, trial in enumerate(self._trials)}
-        at = np.array([positions.get(session_id, -1) for session_id in rows["session_id"]], np.int64)
+        trials = pa.table({"session_id": pa.array(self.session_ids, pa.string()), "place": np.arange(len(self._case))})
+        columns = columns_of(_SCORES, scores=self._score_rows(), trials=trials)
+        rows = {name: row for name, *row in zip(*columns.values(), strict=True)}
         crashed = np.array([trial["ending"] in ("raised", "timed_out") for trial in self._trials], bool)
         found = {}
-        for name in names:
-            mine = (rows["evaluator"] == name) & (at >= 0)
+        for name in self.settings.get("evaluators", []):
+            layer, version, at, applied, passed, score = rows.get(name, (None, None, [], [], [], []))
             graded, applies = np.zeros((2, len(crashed)), bool)
-            graded[at[mine]], applies[at[mine]] = True, rows["applies"][mine]
+            graded[at], applies[at] = True, applied
             applies = self._would_apply(graded & ~crashed, applies)
             values = np.full((2, len(crashed)), np.nan)
-            values[:, at[mine]] = rows["passed"][mine], rows["score"][mine]
+            values[:, at] = passed, score
             values[:, crashed] = 0
-            layer, version = (max(rows[column][mine], default=None) for column in ("layer", "version"))
             measures = (Measure(self._case, applies, row, self.passed.family) for row in values)
-            found[name] = Evaluated(layer or "domain", version, *measures)
+            found[name] = Evaluated(layer or "domain", version or None, *measures)
         return found
 
     def _score_rows(self) -> pa.Table:
         columns = ["run", "session_id", "evaluator", "layer", "evaluator_version", "status", "passed", "score"]
         parts = [schema(SCORES).empty_table().select(columns)]
-        for day in sorted({trial["day"] for trial in self._trials} - {None}):
+        for day in self._days:
             groups = Snapshot.of(self.lake.store, SCORES, SCORES.path(day)).groups(columns)
             parts += [rows.filter(among(rows["run"], [self.run])) for rows in groups]
         return pa.concat_tables(parts)
@@ -231,9 +235,9 @@ class RunResults:
     @property
     def commonest_error(self) -> str | None:
         errors = [trial["error"] for trial in self._trials if trial["status"] != "scored" and trial["error"]]
-        if errors or not any(trial["session_id"] and trial["passed"] is None for trial in self._trials):
+        if errors or not any(trial["day"] and trial["passed"] is None for trial in self._trials):
             return max(sorted(set(errors[:1000])), key=errors[:1000].count, default=None)
-        found: str | None = self.lake.rows(_WHY_UNSCORED, [self.run])[0]["why"]
+        found: str | None = self.lake.rows(_WHY_UNSCORED, [self.run], (self._days[0], self._days[-1]))[0]["why"]
         return found
 
 
@@ -246,8 +250,3 @@ def _flag(n_scored: int, n_passed: int, n_planned: int) -> str | None:
     if n_passed == n_scored:
         return "unscored" if n_planned > n_scored else None
     return "flaky" if n_passed else "never_passes" if n_scored > 1 else "failed"
-
-
-def some(names: Sequence[str], limit: int = 5) -> str:
-    """The first few names, for a sentence."""
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")

@@ -6,11 +6,20 @@ Z = 1.959963984540054  # the normal quantile for 95%
 # An evaluator with a greater share of errors than this has not been run in full.
 MAX_ERROR_SHARE = 0.05
 MIN_COVERAGE = 0.95
+# Sums of floats land a hair either side of a bar that they meet exactly.
+TOLERANCE = 1e-9
+
+
+def wilson(mean: str, size: str, side: str) -> str:
+    """An expression for one end of Wilson's interval. `side` is - or +."""
+    k = f"({Z * Z} / {size})"
+    return f"({mean} + {k} / 2 {side} sqrt({k} * {mean} * (1 - {mean}) + {k} * {k} / 4)) / (1 + {k})"
+
+
 _WITH_INTERVAL = f"""
-select * exclude (k),
-       if(mean = 0, 0, (mean + k / 2 - sqrt(k * mean * (1 - mean) + k * k / 4)) / (1 + k)) as ci_low,
-       if(mean = 1, 1, (mean + k / 2 + sqrt(k * mean * (1 - mean) + k * k / 4)) / (1 + k)) as ci_high
-from (select *, {Z * Z} / n_effective as k from totals)"""
+select *, if(mean = 0, 0, {wilson("mean", "n_effective", "-")}) as ci_low,
+       if(mean = 1, 1, {wilson("mean", "n_effective", "+")}) as ci_high
+from totals"""
 
 
 def summarise(rows: str, groups: Sequence[str]) -> str:

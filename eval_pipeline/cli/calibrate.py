@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from eval_pipeline.cli.layout import cells, heading, table
-from eval_pipeline.cli.options import Config, Format, Lake, Output, load
+from eval_pipeline.cli.options import Config, First, Format, Lake, Last, Output, load
 from eval_pipeline.cli.output import console, note, print_json, print_records
 from eval_pipeline.errors import InputError
+from eval_pipeline.plain_text import shortened
 
 if TYPE_CHECKING:
     from eval_pipeline.analysis.agreement import Calibration
 
-First = Annotated[str | None, typer.Option("--from", metavar="YYYY-MM-DD", help="The first day.")]
-Last = Annotated[str | None, typer.Option("--to", metavar="YYYY-MM-DD", help="The last day, which is included.")]
 PassAt = Annotated[float | None, typer.Option(metavar="NUMBER", help="The lowest rating that is a pass.")]
 _LISTED = 10
 
@@ -129,14 +128,12 @@ def _print(calibration: "Calibration", gap: bool) -> None:
         heading(f"Disagreements ({len(calibration.disagreements):,})")
         keys = ("location", "session_id", "turn", "seq", "human", "judge", "reason", "comment")
         rows = [
-            ["" if each.get(key) is None else _brief(each[key], key) for key in keys]
+            [
+                "" if each.get(key) is None else shortened(str(each[key]), 80 if key in ("reason", "comment") else 1000)
+                for key in keys
+            ]
             for each in calibration.disagreements
         ]
         table(
             ("row", "session", "turn", "seq", "human", "judge", "judge's reason", "comment"), rows, "llrrllll", _LISTED
         )
-
-
-def _brief(value: object, key: str) -> str:
-    text = " ".join(str(value).split())
-    return f"{text[:79]}…" if key in ("reason", "comment") and len(text) > 80 else text

@@ -1,23 +1,22 @@
+"""`diagnose`, `clusters`, `explain` and `promote`."""
+
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from eval_pipeline.cli.options import Config, Format, Lake, Output, load
+from eval_pipeline.cli.options import Config, First, Format, Lake, Last, OneDay, Output, first_and_last, load
 from eval_pipeline.cli.output import console, note, print_records, print_rows, print_table, printable
 from eval_pipeline.cli.spending import Budget, DryRun, report_estimate
-from eval_pipeline.errors import IncompleteError, InputError
+from eval_pipeline.errors import IncompleteError
+from eval_pipeline.plain_text import plural
 
 if TYPE_CHECKING:
     from eval_pipeline.diagnosis.slices import Explanation
 
-_DAY = "YYYY-MM-DD"
 _MOST_SESSIONS, _MOST_CLUSTERS = 20, 10
-Sessions = Annotated[list[str] | None, typer.Argument(metavar="[SESSION_ID]...", show_default=False)]
-OneDay = Annotated[str | None, typer.Option("--day", metavar=_DAY, help="One day.")]
-First = Annotated[str | None, typer.Option("--from", metavar=_DAY, help="The first of several days.")]
-Last = Annotated[str | None, typer.Option("--to", metavar=_DAY, help="The last day, which is included.")]
+Sessions = Annotated[list[str] | None, typer.Argument(metavar="[SESSION_ID]...", help="Only these sessions.")]
 OfRun = Annotated[str | None, typer.Option("--run", metavar="RUN", help="A run's trials, in place of production.")]
 Row = dict[str, Any]
 
@@ -42,7 +41,7 @@ def diagnose(
     from eval_pipeline.models import Spending
 
     diagnoser = Diagnoser(load(config, lake), None if no_model else Spending(budget, limit))
-    scopes = scopes_for(diagnoser.lake, sessions or (), *_days(day, first, last), run)
+    scopes = scopes_for(diagnoser.lake, sessions or (), *first_and_last(day, first, last), run)
     if dry_run:
         return report_estimate(diagnoser.estimate(*scopes), format)
     for scope in scopes:
@@ -72,11 +71,10 @@ def clusters(
     from eval_pipeline.diagnosis.clusters import cluster
     from eval_pipeline.diagnosis.drops import explain_drops
     from eval_pipeline.diagnosis.scope import scope_for
-    from eval_pipeline.outcome import plural
 
     settings = load(config, lake)
     opened = settings.open_lake()
-    scope = scope_for(opened, *_days(day, first, last), run, settings.diagnosis.cluster_days)
+    scope = scope_for(opened, *first_and_last(day, first, last), run, settings.diagnosis.cluster_days)
     found = cluster(settings, scope, chosen_days := bool(day or first or last))
     failed = plural(sum(each["size"] for each in found), "failed session")
     note(f"{failed} {f'in {run}' if run else _when(scope.days)}, in {plural(len(found), 'cluster')}.")
@@ -93,7 +91,7 @@ def clusters(
 
 
 def explain(
-    evaluator: Annotated[str | None, typer.Argument(help="[default: those of the open alerts]")] = None,
+    evaluator: Annotated[str | None, typer.Argument(help="The one that dropped. [default: the open alerts']")] = None,
     day: OneDay = None,
     first: First = None,
     last: Last = None,
@@ -106,7 +104,7 @@ def explain(
     from eval_pipeline.diagnosis.drops import explain_drops
     from eval_pipeline.diagnosis.slices import Slice
 
-    drops = explain_drops(load(config, lake).open_lake(), evaluator, *_days(day, first, last), source)
+    drops = explain_drops(load(config, lake).open_lake(), evaluator, *first_and_last(day, first, last), source)
     if not drops:
         note("No alert about a score is open. Name an evaluator, and the days on which it dropped.")
     for drop in drops:
@@ -123,7 +121,7 @@ def promote(
     sql: Annotated[str | None, typer.Option(metavar="QUERY", help="A query that returns `session_id`.")] = None,
     cluster: Annotated[str | None, typer.Option(metavar="RANK|ID", help="A cluster, as `clusters` showed it.")] = None,
     run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="The run whose cluster it is.")] = None,
-    to: Annotated[str | None, typer.Option(metavar="FILE", help="[default: regressions.yaml]")] = None,
+    to: Annotated[str | None, typer.Option(metavar="FILE", help="The cases. [default: `promote_to`]")] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="The most cases. [default: 1 of a cluster]")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be added, and add nothing.")] = False,
     format: Output = Format.table,
@@ -135,7 +133,6 @@ def promote(
 
     from eval_pipeline.diagnosis import promote as promotion
     from eval_pipeline.diagnosis.case_file import suite_files
-    from eval_pipeline.outcome import plural
 
     settings = load(config, lake)
     choice: dict[str, Any] = {"sql": sql, "cluster": cluster, "run": run, "to": to, "limit": limit}
@@ -175,12 +172,6 @@ def print_clusters(found: Sequence[Row], key: str = "rank") -> None:
         print_table(headings, list(map(cells, found[:_MOST_CLUSTERS])), [True, False, True, False, False, False])
     if len(found) > _MOST_CLUSTERS:
         note(f"The largest {_MOST_CLUSTERS}. --format csv or json gives them all.", "dim")
-
-
-def _days(day: str | None, first: str | None, last: str | None) -> tuple[str | None, str | None]:
-    if day and (first or last):
-        raise InputError("Give either --day, or --from and --to.")
-    return day or first, day or last
 
 
 def _when(days: Sequence[Any]) -> str:

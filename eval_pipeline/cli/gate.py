@@ -7,13 +7,15 @@ import typer
 
 from eval_pipeline.cli.faults import print_fault_drops
 from eval_pipeline.cli.layout import MAX_LISTED, cells, heading, table
-from eval_pipeline.cli.options import Config, Format, Lake, Output, load
+from eval_pipeline.cli.options import Config, First, Format, Lake, Last, Output, load
 from eval_pipeline.cli.output import console, note, print_json, print_records
+from eval_pipeline.plain_text import plural
 
 if TYPE_CHECKING:
     from eval_pipeline.analysis.compare import Comparison
-    from eval_pipeline.analysis.gate import Decision, Rule
+    from eval_pipeline.analysis.gate import Decision
     from eval_pipeline.analysis.results import RunResults
+    from eval_pipeline.analysis.rules import Rule
 
 _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 Share = Annotated[str | None, typer.Option(metavar="SHARE", help="In place of the gate's. Such as 0.9 or 90%.")]
@@ -65,8 +67,8 @@ def compare(
 def ab(
     baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="The `agent_version` in service.")],
     candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The `agent_version` on trial.")],
-    first: Annotated[str | None, typer.Option("--from", metavar="YYYY-MM-DD", help="The first day.")] = None,
-    last: Annotated[str | None, typer.Option("--to", metavar="YYYY-MM-DD", help="The last day.")] = None,
+    first: First = None,
+    last: Last = None,
     source: Annotated[str | None, typer.Option(metavar="NAME", help="Only this source's sessions.")] = None,
     evaluator: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this one. Repeatable.")] = None,
     max_drop: Annotated[
@@ -149,8 +151,6 @@ def print_rules(decision: "Decision") -> None:
 
 
 def print_pass_k(results: "RunResults") -> None:
-    from eval_pipeline.outcome import plural
-
     size = f"{plural(len(results.case_names), 'case')}, {plural(len(results.passed.values), 'trial')}"
     version = f", agent {results.record['agent_version']}" if results.record["agent_version"] else ""
     heading(f"Run {results.run}: {size}{version}", gap=False)

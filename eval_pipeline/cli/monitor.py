@@ -1,38 +1,39 @@
+"""`monitor`, `alerts` and `live`."""
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from eval_pipeline.cli.options import Config, Format, Lake, Output, load
+from eval_pipeline.cli.options import Config, First, Format, Lake, Last, OneDay, Output, first_and_last, load
 from eval_pipeline.cli.output import note, print_records, print_rows, print_table
 from eval_pipeline.cli.spending import Budget, DryRun, Limit, report_estimate
-from eval_pipeline.errors import IncompleteError, InputError
+from eval_pipeline.errors import IncompleteError
 
 if TYPE_CHECKING:
     from eval_pipeline.monitors.alert import Alert
     from eval_pipeline.monitors.reading import Reading
     from eval_pipeline.outcome import Outcome
 
-_DAY = "YYYY-MM-DD"
-
 
 def monitor(
-    day: Annotated[str | None, typer.Option(metavar=_DAY, help="[default: the latest evaluated day]")] = None,
-    first: Annotated[str | None, typer.Option("--from", metavar=_DAY, help="The first of several days.")] = None,
-    last: Annotated[str | None, typer.Option("--to", metavar=_DAY, help="The last day, which is included.")] = None,
+    day: OneDay = None,
+    first: First = None,
+    last: Last = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Store nothing and send nothing.")] = False,
     format: Output = Format.table,
     config: Config = None,
     lake: Lake = None,
 ) -> None:
-    """Read the monitors over stored scores, and raise alerts. Exits 1 if one alerts, 3 if one cannot tell."""
+    """Read the monitors over stored scores, by default the latest day's, and raise alerts.
+
+    Exits with 1 if one alerts, or else with 3 if one cannot tell.
+    """
     from eval_pipeline.monitors.watch import Watch
     from eval_pipeline.pipeline import Pipeline
 
-    if day and (first or last):
-        raise InputError("Give either --day, or --from and --to.")
     watch = Watch(Pipeline(load(config, lake)))
-    days = watch.days(day or first, day or last)
+    days = watch.days(*first_and_last(day, first, last))
     readings, alerts = (watch.read(days), []) if dry_run else watch.run(days)
     _print_readings(readings, format)
     note_alerts(alerts)

@@ -4,12 +4,13 @@ import getpass
 import sys
 import threading
 from enum import StrEnum
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
 
-from eval_pipeline.cli.calibrate import First, Last
-from eval_pipeline.cli.options import Config, Lake, load
+from eval_pipeline.cli.options import Config, First, Lake, Last, load
 from eval_pipeline.cli.output import note
 
 
@@ -35,9 +36,12 @@ def view(
         print(address, flush=True)
         note(f"Serving {settings.lake_path}. Ctrl-C stops it.", "dim")
         if open_browser and sys.stdout.isatty():
-            threading.Thread(target=typer.launch, args=[address], daemon=True).start()
+            # By way of a private file, as other users can read a browser's command line.
+            (page := Path(folder, "viewer.html")).write_text(f'<meta http-equiv="refresh" content="0;url={address}">')
+            threading.Thread(target=typer.launch, args=[page.as_uri()], daemon=True).start()
 
-    serve(settings, port, annotator or _login(), ready)
+    with TemporaryDirectory(prefix="eval-pipeline-") as folder:
+        serve(settings, port, annotator or _login(), ready)
 
 
 def _login() -> str:

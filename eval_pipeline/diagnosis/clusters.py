@@ -3,11 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from datetime import date, timedelta
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from eval_pipeline.config import Config
+from eval_pipeline.diagnosis.day import CODE_VERSION
 from eval_pipeline.diagnosis.diagnose import Diagnoser
 from eval_pipeline.diagnosis.embeddings import likeness_of
 from eval_pipeline.diagnosis.scope import Scope
@@ -16,10 +18,12 @@ from eval_pipeline.diagnosis.suspects import Suspects
 from eval_pipeline.diagnosis.taxonomy import CATEGORIES, SYMPTOMS
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.lake import Lake
-from eval_pipeline.lake.diagnosis_tables import CLUSTER_SESSIONS, scope_of
-from eval_pipeline.lake.parquet import replace, schema
+from eval_pipeline.lake.diagnosis_tables import CLUSTER_SESSIONS, DIAGNOSES, scope_of
+from eval_pipeline.lake.parquet import replace, schema, stamp_of
+from eval_pipeline.lake.query import Row
+from eval_pipeline.lake.refresh import files_of
+from eval_pipeline.lake.tables import SCORES, TOOL_CALLS
 
-Row = dict[str, Any]
 # Code's root where it names a tool or a crash, since that is the same whether or not a model saw the session. Else the
 # model's, which says what went wrong where code only knows that something did.
 _ROOTS = """
@@ -83,25 +87,27 @@ class _Cluster:
 def cluster(config: Config, scope: Scope, chosen_days: bool = False) -> list[Row]:
     """Brings the diagnoses by code up to date, and replaces the scope's clusters. Returns their rows of `clusters`."""
     lake, name = config.open_lake(), scope_of(scope.run, chosen_days)
-    likeness = likeness_of(config)
+    store, likeness = lake.store, likeness_of(config)
     Diagnoser(config).run(scope)
-    with lake.store.lock([CLUSTER_SESSIONS.name]):  # while they are made too, or what is erased meanwhile could return
-        rows = pa.Table.from_pylist(find_clusters(lake, scope, likeness), schema(CLUSTER_SESSIONS))
-        replace(lake.store, CLUSTER_SESSIONS, CLUSTER_SESSIONS.path(name), [rows])
+    with store.lock([CLUSTER_SESSIONS.name]):  # while they are made too, or what is erased meanwhile could return
+        # Earlier diagnoses say what was seen before.
+        inputs = files_of(store, [DIAGNOSES], (date.min, scope.bounds[1]))
+        inputs += files_of(store, [SCORES, TOOL_CALLS], scope.bounds)
+        stamp = fingerprint(inputs, scope.days, config.diagnosis.embeddings, likeness.least, CODE_VERSION)
+        if stamp_of(store, path := CLUSTER_SESSIONS.path(name)) != stamp:
+            rows = pa.Table.from_pylist(find_clusters(lake, scope, likeness), schema(CLUSTER_SESSIONS))
+            replace(store, CLUSTER_SESSIONS, path, [rows], stamp)
         return lake.rows("from clusters where scope = ? order by rank", [name])
 
 
 def find_clusters(lake: Lake, scope: Scope, likeness: Likeness) -> list[Row]:
     """Rows for `cluster_sessions`, from the stored diagnoses. Nothing is written."""
     kinds: defaultdict[Kind, list[Row]] = defaultdict(list)
-    for row in lake.rows(_MEMBERS.format(where=scope.where), scope.values):
+    for row in scope.rows(lake, _MEMBERS.format(where=scope.where)):
         kinds[Kind(*(row[name] for name in Kind._fields))].append(row)
     if not kinds:
         return []
-    earlier = set()
-    if scope.run is None:
-        query = _EARLIER.format(where="run is null and day < ?::date")
-        earlier = {Kind(**row) for row in lake.rows(query, [scope.values["first"]])}
+    earlier = _seen_before(lake, scope, set(kinds)) if scope.run is None else set()
     suspects = Suspects(lake, scope, len(kinds))
 
     # A missed tool and a wrong one are the same problem, where the wrong one is what was called instead.
@@ -127,6 +133,15 @@ def find_clusters(lake: Lake, scope: Scope, likeness: Likeness) -> list[Row]:
         }
         rows += [row | about | {"place": place} for place, row in enumerate(each.members)]
     return rows
+
+
+def _seen_before(lake: Lake, scope: Scope, kinds: set[Kind]) -> set[Kind]:
+    """The kinds of earlier days. Those long ago are read only for a kind that the last two weeks did not have."""
+    last, query = scope.bounds[0] - timedelta(days=1), _EARLIER.format(where="run is null")
+    for first in (last - timedelta(days=14), date.min):
+        if kinds <= (found := {Kind(**row) for row in lake.rows(query, days=(first, last))}):
+            break
+    return found
 
 
 def _split(kind: Kind, members: Sequence[Row], likeness: Likeness) -> Iterator[_Cluster]:

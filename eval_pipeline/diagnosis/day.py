@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import date
 from functools import cached_property
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +15,7 @@ from eval_pipeline.diagnosis.settings import DiagnosisSettings
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.lake.diagnosis_tables import DIAGNOSES
 from eval_pipeline.lake.parquet import Snapshot, among, replace, schema
+from eval_pipeline.lake.query import Row
 from eval_pipeline.lake.run_tables import TRIALS
 from eval_pipeline.lake.spans import around, stored_spans
 from eval_pipeline.lake.store import File, Store
@@ -24,7 +24,6 @@ from eval_pipeline.lake.transcripts import Transcripts
 from eval_pipeline.stages.sessions import day_lock
 from eval_pipeline.traces.session import Session
 
-Row = dict[str, Any]
 CODE_VERSION = str(in_code.VERSION)
 _UNFINISHED = ("error", "skipped")
 _MADE_UP_SPAN = "0" * 8  # how the ids begin that a chat transcript's steps are given

@@ -4,17 +4,18 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from eval_pipeline.analysis.summary import MAX_ERROR_SHARE
 from eval_pipeline.config import Config
-from eval_pipeline.diagnosis.day import CODE_VERSION, Day, Row
-from eval_pipeline.diagnosis.finding import Finding, shortened
+from eval_pipeline.diagnosis.day import CODE_VERSION, Day
+from eval_pipeline.diagnosis.finding import MAX_EVIDENCE, Finding
 from eval_pipeline.diagnosis.in_code import find_in_code
 from eval_pipeline.diagnosis.scope import Scope
 from eval_pipeline.lake import Lake
+from eval_pipeline.lake.query import Row
 from eval_pipeline.models import BEYOND_LIMIT, BudgetError, ModelError, Spending, Usage, loop, total
-from eval_pipeline.outcome import plural
+from eval_pipeline.plain_text import plural, shortened
 from eval_pipeline.progress import progress
 from eval_pipeline.stages.estimate import COLUMNS, Estimate
 from eval_pipeline.stages.garbage import rare_collections
@@ -116,7 +117,7 @@ class Diagnoser:
                 return day.rows(session, reply.result(), **about)
             except ModelError as error:
                 status = "skipped" if isinstance(error, BudgetError) else "error"
-                return day.rows(session, [], status=status, evidence=shortened(str(error)), **about)
+                return day.rows(session, [], status=status, evidence=shortened(str(error), MAX_EVIDENCE), **about)
 
         try:
             for session in self._unasked(day, scope, model):
@@ -140,11 +141,11 @@ def _has_content(session: Session) -> bool:
     return any(turn.input or turn.output for turn in session.turns)
 
 
-def stored_diagnoses(lake: Lake, scope: Scope) -> list[dict[str, Any]]:
-    return lake.rows(f"from diagnoses where {scope.where} {_ORDER}", scope.values)
+def stored_diagnoses(lake: Lake, scope: Scope) -> list[Row]:
+    return scope.rows(lake, f"from diagnoses where {scope.where} {_ORDER}")
 
 
-def gaps(rows: list[dict[str, Any]]) -> list[str]:
+def gaps(rows: list[Row]) -> list[str]:
     """A sentence for each thing that leaves a model's diagnoses incomplete. Those beyond a limit were not asked for."""
     asked = [row for row in rows if row["method"] == "model" and row["evidence"] != BEYOND_LIMIT]
     errors, skipped = ([row["evidence"] for row in asked if row["status"] == each] for each in ("error", "skipped"))

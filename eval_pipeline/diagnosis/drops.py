@@ -1,10 +1,11 @@
 """Which drops to explain: the one that is named, or else those of the open alerts."""
 
-from eval_pipeline.diagnosis.scope import Day, scope_for
+from eval_pipeline.diagnosis.scope import scope_for
 from eval_pipeline.diagnosis.slices import Explanation, explain_drop
 from eval_pipeline.errors import InputError
 from eval_pipeline.lake import Lake
 from eval_pipeline.monitors.alert import Alert, read_alerts
+from eval_pipeline.times import Day
 
 
 def explain_drops(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from eval_pipeline.plain_text import shortened
 from eval_pipeline.traces.session import Session, ToolCall, Turn
 
 MAX_EVIDENCE = 600
@@ -43,13 +44,8 @@ class Finding:
 def located(session: Session, place: Turn | ToolCall, category: str, evidence: str) -> Finding:
     """The span comes from the session, and never from whoever found the failure."""
     turn = place if isinstance(place, Turn) else session.turns[place.turn]
-    found = Finding(category, shortened(evidence), turn.index, trace_id=turn.trace_id)
+    found = Finding(category, shortened(evidence, MAX_EVIDENCE), turn.index, trace_id=turn.trace_id)
     found.span_id = turn.agents[0].span_id if turn.agents else None
     if isinstance(place, ToolCall):
         found.seq, found.tool, found.span_id = place.seq, place.name, place.span_id or found.span_id
     return found
-
-
-def shortened(text: str, length: int = MAX_EVIDENCE) -> str:
-    text = " ".join(text[: 20 * length].split())
-    return text if len(text) <= length else f"{text[: length - 1]}…"

@@ -4,10 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from eval_pipeline.diagnosis.finding import FailedScore, Finding, located, shortened
+from eval_pipeline.diagnosis.finding import MAX_EVIDENCE, FailedScore, Finding, located
 from eval_pipeline.diagnosis.from_scores import from_scores
 from eval_pipeline.diagnosis.taxonomy import CATEGORIES
 from eval_pipeline.evaluators.json_values import is_masked
+from eval_pipeline.plain_text import shortened
 from eval_pipeline.suites.recording_check import call_key
 from eval_pipeline.traces.session import Session, ToolCall, Turn
 
@@ -52,7 +53,7 @@ def find_in_code(session: Session, failed: Sequence[FailedScore]) -> list[Findin
     root = min(findings, key=is_minor)
     root.role, root.fix = "root", CATEGORIES[root.category].fix
     later = dict.fromkeys(_mention(each) for each in findings if _moment(each) > _moment(root))
-    root.consequences = shortened(f"It was followed by: {'; '.join(later)}.") if later else None
+    root.consequences = shortened(f"It was followed by: {'; '.join(later)}.", MAX_EVIDENCE) if later else None
     return findings
 
 

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from eval_pipeline.config import Config
 from eval_pipeline.diagnosis.case_file import CaseFile, default_file, promoted_cases
@@ -22,11 +22,11 @@ from eval_pipeline.diagnosis.regression import (
     regression_case,
     why_not_replayable,
 )
-from eval_pipeline.diagnosis.scope import AMONG_IDS, Scope, as_json, find_sessions, scope_for, scopes_of
+from eval_pipeline.diagnosis.scope import Scope, find_sessions, scope_for, scopes_of
 from eval_pipeline.diagnosis.similar import BY_WORDS
 from eval_pipeline.errors import InputError, suggest
 from eval_pipeline.lake.diagnosis_tables import CHOSEN_DAYS, scope_of
-from eval_pipeline.lake.query import statements
+from eval_pipeline.lake.query import IN_IDS, Row, as_ids, statements
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.lake.transcripts import Transcripts
 from eval_pipeline.pipeline import Pipeline
@@ -35,7 +35,6 @@ from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.must_pass import EXPECTED_CALLS, runnable
 from eval_pipeline.traces.session import Session
 
-Row = dict[str, Any]
 MOST_SESSIONS, _BATCH = 1000, 50
 _NO_EXPECTATION = "Nothing that failed can be checked in a replay. Write what a sound agent does, as an expectation."
 
@@ -180,8 +179,8 @@ class _Promoter:
     def _learn_problems(self, scope: Scope) -> None:
         """Only its cluster shows which tool a session called in place of the right one."""
         assert scope.session_ids
-        query = f"from cluster_sessions where {AMONG_IDS} order by scope"  # so `production` wins over `days`
-        rows = self.lake.rows(query, {"ids": as_json(sorted(scope.session_ids))})
+        query = f"from cluster_sessions where session_id {IN_IDS} order by scope"  # so `production` wins over `days`
+        rows = self.lake.rows(query, {"ids": as_ids(scope.session_ids)})
         self._problems |= {row["session_id"]: row for row in rows}
         if scope.session_ids - self._problems.keys():
             n_days = self._config.diagnosis.cluster_days

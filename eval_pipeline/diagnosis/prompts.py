@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from eval_pipeline.diagnosis.finding import FailedScore, shortened
+from eval_pipeline.diagnosis.finding import FailedScore
 from eval_pipeline.diagnosis.settings import Confidence
 from eval_pipeline.diagnosis.taxonomy import CAUSES
 from eval_pipeline.evaluators.transcript import tag
+from eval_pipeline.plain_text import shortened
 
 MOST_LISTED = 12  # scores or failures in one prompt
 _MEANINGS = "\n".join(f"- {name}: {category.meaning}" for name, category in CAUSES.items())

@@ -3,19 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import Any
-
-import msgspec
 
 from eval_pipeline.errors import InputError
 from eval_pipeline.lake import Lake
+from eval_pipeline.lake.parquet import Snapshot
+from eval_pipeline.lake.query import IN_IDS, Row, as_ids
 from eval_pipeline.lake.run_tables import TRIALS
 from eval_pipeline.lake.runs import RunFiles
+from eval_pipeline.lake.store import File
+from eval_pipeline.lake.tables import SESSIONS, day_of
 from eval_pipeline.privacy.ids import pseudonym
-from eval_pipeline.times import day_range, parse_day
-
-Day = date | str | None
-AMONG_IDS = "session_id in (select unnest(from_json($ids, '[\"varchar\"]')))"  # a long list binds far more slowly
+from eval_pipeline.times import Day, day_bounds, day_range, parse_day
 
 
 @dataclass(frozen=True)
@@ -25,25 +23,29 @@ class Scope:
     session_ids: frozenset[str] | None = None  # these, whether or not they failed
 
     @property
-    def where(self) -> str:
-        """A condition on a table with `day`, `run` and `session_id`, for the `values`."""
-        some = "" if self.session_ids is None else f" and {AMONG_IDS}"
-        return f"day between $first::date and $last::date and run is not distinct from $run::varchar{some}"
+    def bounds(self) -> tuple[date, date]:
+        return min(self.days, default=date.min), max(self.days, default=date.min)
 
     @property
-    def values(self) -> dict[str, Any]:
-        ids = {} if self.session_ids is None else {"ids": as_json(sorted(self.session_ids))}
-        return {"first": min(self.days, default=None), "last": max(self.days, default=None), "run": self.run} | ids
+    def where(self) -> str:
+        """A condition on a table with `run` and `session_id`, for `rows`."""
+        return "run is not distinct from $run::varchar" + f" and session_id {IN_IDS}" * (self.session_ids is not None)
 
-
-def as_json(ids: Sequence[str]) -> str:
-    return msgspec.json.encode(ids).decode()
+    def rows(self, lake: Lake, query: str) -> list[Row]:
+        """Runs a query over these days alone."""
+        ids = {} if self.session_ids is None else {"ids": as_ids(self.session_ids)}
+        return lake.rows(query, {"run": self.run} | ids, self.bounds)
 
 
 def production_days(lake: Lake) -> tuple[date, date] | None:
     """The first and the last that have sessions."""
-    (known,) = lake.rows("select min(day) as first, max(day) as last from sessions where run is null")
-    return (known["first"], known["last"]) if known["last"] else None
+
+    def has_some(file: File) -> bool:
+        return bool(Snapshot.of(lake.store, SESSIONS, file.path).read(["run"])["run"].null_count)
+
+    files = lake.store.files(SESSIONS.name)
+    first, last = (next(filter(has_some, order), None) for order in (files, files[::-1]))
+    return (day_of(first.path), day_of(last.path)) if first and last else None
 
 
 def scope_for(lake: Lake, first: Day, last: Day, run: str | None, n_days: int) -> Scope:
@@ -56,19 +58,17 @@ def scope_for(lake: Lake, first: Day, last: Day, run: str | None, n_days: int) -
         return Scope(sorted({row["day"] for row in files.read(TRIALS) if row["day"]}), run)
     if (known := production_days(lake)) is None:
         raise InputError(f"{lake.store.root} has no production sessions. Run `sweep`, `backfill` or `score` first.")
-    end = parse_day(last) if last else known[1]
+    end = day_bounds(first, last)[1] if last else known[1]
     start = parse_day(first) if first else end - timedelta(days=min(n_days, end.toordinal()) - 1)
-    if last and start > end:
-        raise InputError(f"The first day, {start}, is after the last, {end}.")
     if not (days := day_range(max(start, known[0]), min(end, known[1]))):
         raise InputError(f"There are no sessions on those days. The lake has {known[0]} to {known[1]}.")
     return Scope(days)
 
 
-def find_sessions(lake: Lake, session_ids: Sequence[str]) -> list[dict[str, Any]]:
+def find_sessions(lake: Lake, session_ids: Sequence[str]) -> list[Row]:
     """The `session_id`, `day` and `run` of each, in the order given. An id that the lake lacks is refused."""
-    query = f"select session_id, day, run from sessions where {AMONG_IDS}"
-    rows = lake.rows(query, {"ids": as_json([*session_ids, *map(pseudonym, session_ids)])})
+    query = f"select session_id, day, run from sessions where session_id {IN_IDS}"
+    rows = lake.rows(query, {"ids": as_ids([*session_ids, *map(pseudonym, session_ids)])})
     by_id = {row["session_id"]: row for row in rows}
     found = {each: by_id.get(each) or by_id.get(pseudonym(each)) for each in session_ids}
     if missing := [each for each, row in found.items() if row is None]:
@@ -77,9 +77,9 @@ def find_sessions(lake: Lake, session_ids: Sequence[str]) -> list[dict[str, Any]
     return list({row["session_id"]: row for row in found.values() if row}.values())
 
 
-def scopes_of(sessions: Sequence[dict[str, Any]]) -> list[Scope]:
+def scopes_of(sessions: Sequence[Row]) -> list[Scope]:
     """One for production, and one for each run, that any of these sessions belong to."""
-    runs: dict[str | None, list[dict[str, Any]]] = {}
+    runs: dict[str | None, list[Row]] = {}
     for row in sessions:
         runs.setdefault(row["run"], []).append(row)
     return [

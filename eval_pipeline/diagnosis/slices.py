@@ -21,21 +21,20 @@ _LEAST_SESSIONS, _LEAST_SHARE, _MOST_SHOWN = 5, 0.25, 10
 # A session counts once, with its mean: its rows rise and fall together. Another version of the evaluator is left out.
 _SLICES = """
 with own as (from scores where run is null and evaluator = $evaluator and status = 'scored'
-                           and day between $start and $last and ($source::varchar is null or source = $source)),
+                           and ($source::varchar is null or source = $source)),
 scored as (select day, session_id, day >= $first as is_after, 1 - avg(score) as loss from own
            where evaluator_version = (select arg_max(evaluator_version, (day, evaluator_version)) from own)
            group by all),
-known as (from sessions where day between $start and $last),
 slices as (
-    select session_id, 'all' as kind, '' as value from known
-    union all select session_id, 'version', agent_version from known
-    union all select session_id, 'source', source from known
-    union all select session_id, 'agent', agent from known
-    union all select distinct session_id, 'tool', name from tool_calls where day between $start and $last
-    union all select distinct session_id, 'model', model from model_calls where day between $start and $last
+    select session_id, 'all' as kind, '' as value from sessions
+    union all select session_id, 'version', agent_version from sessions
+    union all select session_id, 'source', source from sessions
+    union all select session_id, 'agent', agent from sessions
+    union all select distinct session_id, 'tool', name from tool_calls
+    union all select distinct session_id, 'model', model from model_calls
     union all select distinct session_id, 'tag', key || '=' || item from (
         select session_id, key, unnest(coalesce(try(from_json(text, '["varchar"]')), [text])) as item
-        from (select session_id, key, value->>'$' as text from known, json_each(metadata))))
+        from (select session_id, key, value->>'$' as text from sessions, json_each(metadata))))
 select kind, value, count(*) filter (not is_after) as n_before, coalesce(fsum(loss) filter (not is_after), 0) as before,
        count(*) filter (is_after) as n_after, coalesce(fsum(loss) filter (is_after), 0) as after
 from scored join slices using (session_id) where value is not null group by all
@@ -89,8 +88,8 @@ class Explanation:
 def explain_drop(lake: Lake, evaluator: str, first: date, last: date, source: str | None = None) -> Explanation:
     """Compares the days from `first` to `last` with the two weeks before."""
     start = first - timedelta(days=BASELINE_DAYS)
-    values = {"evaluator": evaluator, "start": start, "first": first, "last": last, "source": source}
-    rows = lake.rows(_SLICES, values | {"least": _LEAST_SESSIONS})
+    values = {"evaluator": evaluator, "first": first, "source": source, "least": _LEAST_SESSIONS}
+    rows = lake.rows(_SLICES, values, (start, last))
     if not rows:
         known = [row["evaluator"] for row in lake.rows("select distinct evaluator from scores where run is null")]
         if evaluator not in known:

@@ -17,8 +17,8 @@ select ids, tools, n, sound from (
     from (select session_id, bool_and(passed) as passed from scores where {where} group by all)
     full join (select distinct session_id, true as is_listed from diagnoses where {where} and status = 'found')
         using (session_id)
-    left join (select session_id, list(distinct name) as tools from tool_calls
-               where day between $first::date and $last::date group by all) using (session_id),
+    left join (select session_id, list(distinct name) as tools from tool_calls group by all)
+        using (session_id),
     lateral (select is_listed is not null as troubled)
     group by 1)"""
 
@@ -30,7 +30,7 @@ class Suspects:
     @cached_property
     def _sets(self) -> list[dict[str, Any]]:
         """For each set of tools that sessions called: how many such sessions were sound, and the ids of the failed."""
-        return self._lake.rows(_TOOLS.format(where=self._scope.where), self._scope.values)
+        return self._scope.rows(self._lake, _TOOLS.format(where=self._scope.where))
 
     @cached_property
     def _called(self) -> dict[str, list[str]]:

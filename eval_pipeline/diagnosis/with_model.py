@@ -8,7 +8,7 @@ from typing import Any, get_args
 from pydantic import BaseModel
 
 from eval_pipeline.diagnosis import prompts
-from eval_pipeline.diagnosis.finding import FailedScore, Finding, located, shortened
+from eval_pipeline.diagnosis.finding import FailedScore, Finding, located
 from eval_pipeline.diagnosis.parts import Block, around, blocks_of, parts_of
 from eval_pipeline.diagnosis.prompts import Diagnosis, Failure, Failures, RootCause
 from eval_pipeline.diagnosis.settings import Confidence, DiagnosisSettings
@@ -16,6 +16,7 @@ from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.models import ContextOverflowError, UnreadableReplyError, Usage
 from eval_pipeline.models.ask import Model
 from eval_pipeline.models.engine import Engine
+from eval_pipeline.plain_text import shortened
 from eval_pipeline.traces.session import Session, ToolCall, Turn
 
 _LEVELS = get_args(Confidence)

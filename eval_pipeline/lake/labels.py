@@ -11,20 +11,18 @@ import pyarrow as pa
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.lake.label_tables import LABELS
 from eval_pipeline.lake.parquet import Snapshot, replace, schema
-from eval_pipeline.lake.query import run_query
+from eval_pipeline.lake.query import IN_IDS, as_ids, run_query
 from eval_pipeline.lake.screen import screened
 from eval_pipeline.lake.store import Store
 from eval_pipeline.privacy.ids import split_reuse
 from eval_pipeline.tabular import to_bool, to_number
 
 VIEWER = "viewer"  # the source whose labels name a session as the lake does, suffix and all
-_TURNS = """
+_TURNS = f"""
 select trace_id, min(session_id), if(count(*) = 1, min(turn), null) from turns
-where trace_id in (select unnest(from_json(?, '["varchar"]'))) group by trace_id
+where trace_id {IN_IDS} group by trace_id
 """
-_CALLS = """
-select session_id, span_id, turn, seq from tool_calls where span_id in (select unnest(from_json(?, '["varchar"]')))
-"""
+_CALLS = f"select session_id, span_id, turn, seq from tool_calls where span_id {IN_IDS}"
 _REUSED = "select session_id, start_time from sessions where contains(session_id, '~') order by start_time"
 
 
@@ -34,7 +32,8 @@ class Label(msgspec.Struct, kw_only=True, frozen=True):
     name: str  # what was asked: an evaluator's name, where the label is to check that evaluator
     value: bool | float | str
     passed: bool | None = None  # for a value that does not say so itself
-    kind: Literal["annotation", "feedback"] = "annotation"  # a reviewer's, or the agent's user's
+    # A reviewer's; a reviewer's who had seen the verdict; or the agent's user's. Only the first checks a judge.
+    kind: Literal["annotation", "review", "feedback"] = "annotation"
     session_id: str | None = None
     trace_id: str | None = None
     span_id: str | None = None
@@ -86,7 +85,7 @@ def place_labels(store: Store) -> None:
 def _place(store: Store, rows: list[dict[str, Any]]) -> None:
     def found(query: str, column: str) -> list[tuple[Any, ...]]:
         ids = [row[column] for row in rows if row[column]]
-        return run_query(store, query, lambda each: each.fetchall(), [msgspec.json.encode(ids).decode()]) if ids else []
+        return run_query(store, query, lambda each: each.fetchall(), {"ids": as_ids(ids)}) if ids else []
 
     turns = {trace_id: place for trace_id, *place in found(_TURNS, "trace_id")}
     calls = {(session_id, span_id): place for session_id, span_id, *place in found(_CALLS, "span_id")}

@@ -1,12 +1,15 @@
 """DuckDB over the lake."""
 
 import glob
+import json
+import os
 import re
 import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import date
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
@@ -17,12 +20,28 @@ from eval_pipeline.lake.folder import Folder
 from eval_pipeline.lake.store import File, Store
 from eval_pipeline.lake.tables import PARTITION_TYPES, Table, day_of
 from eval_pipeline.lake.views import View
+from eval_pipeline.times import day_range
 
 if TYPE_CHECKING:
     from eval_pipeline.lake.bucket_query import Scan
 
 T = TypeVar("T")
+Row = dict[str, Any]
+IN_DAYS = "day between $first and $last"
+IN_IDS = """in (select unnest(from_json($ids, '["varchar"]')))"""  # for `as_ids`: a list binds far more slowly
 _ATTEMPTS, _PINNED_ATTEMPTS = 20, 3
+_ONE_SELECT = re.compile(r"\s*(?:select|from|with)\b[^;]*", re.IGNORECASE)
+_SESSION = "set TimeZone = 'UTC'; set enable_progress_bar = false"
+_FEW_DAYS = 60
+
+
+def as_ids(ids: Iterable[str]) -> str:
+    return json.dumps(list(ids))
+
+
+def on_days(days: Iterable[date]) -> str:
+    """A condition with the days written out, so that DuckDB opens only their files."""
+    return "day in ({})".format(", ".join(f"date '{day}'" for day in sorted({date.min, *days})))
 
 
 def connect(threads: int | None = None) -> duckdb.DuckDBPyConnection:
@@ -36,7 +55,17 @@ def connect(threads: int | None = None) -> duckdb.DuckDBPyConnection:
             "temp_directory": f"{tempfile.gettempdir()}/eval-pipeline-duckdb-{uuid.uuid4().hex}",
         }
     )
-    return connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+    return connection.execute(_SESSION)
+
+
+def cursor() -> duckdb.DuckDBPyConnection:
+    """A connection with its own views, for reading only. Opening a database takes longer than most queries."""
+    return _database(os.getpid()).cursor().execute(_SESSION)
+
+
+@cache
+def _database(pid: int) -> duckdb.DuckDBPyConnection:
+    return connect().execute("set enable_external_file_cache = false")
 
 
 def run_query(
@@ -44,7 +73,7 @@ def run_query(
     query: str,
     fetch: Callable[[duckdb.DuckDBPyRelation], T],
     parameters: Any = None,
-    opened: Callable[[], duckdb.DuckDBPyConnection] = connect,
+    opened: Callable[[], duckdb.DuckDBPyConnection] | None = None,
     days: tuple[date, date] | None = None,
 ) -> T:
     """Runs a query over views of the tables, in a database from `opened`, and returns what `fetch` takes from it.
@@ -54,8 +83,10 @@ def run_query(
     if not query.strip("; \t\r\n"):
         raise InputError("The query is empty.")
     tables, views = _named(query)
+    # Any other statement could leave a table or a setting behind in the shared database.
+    opened = opened or (cursor if _ONE_SELECT.fullmatch(query) else connect)
     for attempt in range(1, _ATTEMPTS + 1):
-        files = {table: _files(store, table, days) for table in tables}
+        files = {table: table_files(store, table, days) for table in tables}
         with _scan(store, attempt) as scan, opened() as connection:
             try:
                 made = [_table(connection, store, scan, table, files[table]) for table in tables]
@@ -68,19 +99,19 @@ def run_query(
                 if scan and isinstance(scan.failure, PipelineError):
                     raise scan.failure from None
                 # A file can be opened twice, which fails if a writer replaced it in between.
-                replaced = (scan and scan.failure) or any(_files(store, each, days) != files[each] for each in tables)
+                replaced = (scan and scan.failure) or any(
+                    table_files(store, each, days) != files[each] for each in tables
+                )
                 if attempt == _ATTEMPTS or not replaced:
                     raise InputError(_explain(error)) from None
     raise AssertionError("unreachable")
 
 
-def _files(store: Store, table: Table, days: tuple[date, date] | None) -> list[File]:
+def table_files(store: Store, table: Table, days: tuple[date, date] | None) -> list[File]:
     if not days or table.partition != "day":
         return store.files(table.name)
-    first, last = map(table.folder, days)
-    if isinstance(store.medium, Folder):  # on S3, one listing is cheaper than one for each day
-        folders = (f"{table.name}/{name}" for name in store.names(table.name))
-        return [file for folder in folders if first <= folder <= last for file in store.files(folder)]
+    if isinstance(store.medium, Folder) and (days[1] - days[0]).days < _FEW_DAYS:  # on S3, one listing is cheaper
+        return [file for day in day_range(*days) for file in store.files(table.folder(day))]
     return [file for file in store.files(table.name) if days[0] <= day_of(file.path) <= days[1]]
 
 

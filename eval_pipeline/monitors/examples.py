@@ -35,7 +35,7 @@ select avg(theirs::int) as share from (
 """
 _REASONS = """
 select session_id, first(reason order by score, turn, seq) as reason from scores
-where day between $first and $last and evaluator = $evaluator and list_contains($ids, session_id) and score is not null
+where evaluator = $evaluator and list_contains($ids, session_id) and score is not null
 group by session_id
 """
 
@@ -65,10 +65,10 @@ def reasons(lake: Lake, alert: Alert) -> dict[str, str | None]:
     """The evaluator's words on each example. They are read when they are sent, so that no alert stores users' text."""
     if not (alert.evaluator and alert.session_ids):
         return {}
-    values = {"first": alert.day, "last": alert.last_day, "evaluator": alert.evaluator, "ids": alert.session_ids}
-    return {row["session_id"]: row["reason"] for row in lake.rows(_REASONS, values)}
+    values = {"evaluator": alert.evaluator, "ids": alert.session_ids}
+    return {row["session_id"]: row["reason"] for row in lake.rows(_REASONS, values, (alert.day, alert.last_day))}
 
 
 def _rows(lake: Lake, query: str, reading: Reading, **more: Any) -> list[dict[str, Any]]:
     values = {"monitor": reading.monitor, "day": reading.day, "source": reading.source, "evaluator": reading.evaluator}
-    return lake.rows(query, {**values, "version": reading.agent_version, **more})
+    return lake.rows(query, {**values, "version": reading.agent_version, **more}, (reading.day, reading.day))

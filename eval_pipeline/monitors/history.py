@@ -3,16 +3,15 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, timedelta
 from functools import cached_property
-from typing import Any
 
 from eval_pipeline.lake import Lake
+from eval_pipeline.lake.query import Row, on_days, table_files
 from eval_pipeline.lake.tables import DAYS, day_of
 from eval_pipeline.monitors.evidence import HISTORY_DAYS
 from eval_pipeline.monitors.settings import LatencyMonitor
 
-Row = dict[str, Any]
 Group = tuple[str, str | None]  # a source and an agent version
 
 _TRAFFIC = """
@@ -24,29 +23,25 @@ select day, source, agent_version, count(*) filter (run is null) as n_sessions,
        count(cost_usd) filter (run is null) as n_priced,
        round(avg(cost_usd) filter (run is null), 10) as cost,
        round(var_pop(cost_usd) filter (run is null), 14) as cost_variance
-from sessions where day between $first and $last group by all order by all
+from sessions group by all order by all
 """
 # A turn does not say which version took it. Most days have one, and are spared the join.
 _LATENCY = """
 select day, source, agent_version, count(duration_ms) as n_timed, {columns} from (
     select day, source, null::varchar as agent_version, duration_ms from turns
-    where day between $first and $last and day not in ({mixed})
+    where not {mixed}
     union all
     select day, turns.source, agent_version, turns.duration_ms
-    from (from turns where day in ({mixed})) as turns
-    join (from sessions where day in ({mixed}) and run is null) as sessions using (day, session_id)
+    from (from turns where {mixed}) as turns
+    join (from sessions where {mixed} and run is null) as sessions using (day, session_id)
 ) group by day, source, agent_version
 """
 _DURATIONS = """
 select day, sessions.source, agent_version, list(turns.duration_ms) as durations
 from turns join sessions using (day, session_id)
-where day between $first and $last and run is null and turns.duration_ms is not null
+where run is null and turns.duration_ms is not null
 group by all having count(distinct session_id) < {under:d}
 """
-
-
-def midnight(day: date) -> datetime:
-    return datetime.combine(day, time(), UTC)
 
 
 @dataclass
@@ -59,6 +54,10 @@ class History:
     backends: Sequence[str]  # those of them that are read by time, and not by file
     today: date
     sample: float  # the share of sessions that judges see
+
+    @property
+    def bounds(self) -> tuple[date, date]:
+        return self.days[0] - timedelta(days=HISTORY_DAYS), self.days[-1]
 
     @cached_property
     def traffic(self) -> dict[date, dict[Group, Row]]:
@@ -73,7 +72,7 @@ class History:
     def scores(self) -> dict[str, dict[tuple[date, Group], Row]]:
         """Rows of `daily_scores`, by evaluator. Where a day has two versions of one, the lesser counts as unscored."""
         found: defaultdict[str, dict[tuple[date, Group], Row]] = defaultdict(dict)
-        for row in self._rows("from daily_scores where day between $first and $last order by n, evaluator_version"):
+        for row in self._rows("from daily_scores order by n, evaluator_version"):
             rows, key = found[row["evaluator"]], (row["day"], (row["source"], row["agent_version"]))
             if (lesser := rows.get(key)) and row["coverage"] is not None:
                 row["coverage"] *= row["n"] / (row["n"] + lesser["n"])
@@ -91,7 +90,7 @@ class History:
         within = ", ".join(f"count(*) filter (duration_ms <= {limit!r})" for limit in limits)
         query = _LATENCY.format(
             columns=f"quantile_disc(duration_ms, {shares}) as percentiles, [{within}] as within",
-            mixed=", ".join(f"date '{day}'" for day in [date.min, *sorted(mixed)]),
+            mixed=on_days(mixed),
         )
         found = {}
         for row in self._rows(query):
@@ -111,9 +110,7 @@ class History:
 
     @cached_property
     def fetches(self) -> dict[tuple[date, str], Row]:
-        return {
-            (row["day"], row["source"]): row for row in self._rows("from fetches where day between $first and $last")
-        }
+        return {(row["day"], row["source"]): row for row in self._rows("from fetches")}
 
     def groups(self, day: date) -> list[tuple[str | None, str | None]]:
         """The sources and versions with sessions, and each configured source that has none."""
@@ -138,7 +135,7 @@ class History:
 
     @cached_property
     def _evaluated(self) -> set[date]:
-        return {day_of(file.path) for file in self.lake.store.files(DAYS.name)}
+        return {day_of(file.path) for file in table_files(self.lake.store, DAYS, self.bounds)}
 
     def _rows(self, query: str) -> list[Row]:
-        return self.lake.rows(query, {"first": self.days[0] - timedelta(days=HISTORY_DAYS), "last": self.days[-1]})
+        return self.lake.rows(query, days=self.bounds)

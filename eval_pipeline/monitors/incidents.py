@@ -12,7 +12,7 @@ from eval_pipeline.lake.monitor_tables import MONITORS
 from eval_pipeline.monitors.alert import LOCK, Alert, read_alerts, write_alerts
 from eval_pipeline.monitors.evidence import WINDOWS
 from eval_pipeline.monitors.examples import fails_with, worst_sessions
-from eval_pipeline.monitors.reading import Reading, by_monitor
+from eval_pipeline.monitors.reading import Reading, as_readings, by_monitor
 from eval_pipeline.monitors.settings import Destination, LatencyMonitor, Monitor
 from eval_pipeline.monitors.spells import Spell, find_spells
 
@@ -69,8 +69,7 @@ def _all_spells(lake: Lake, today: date) -> list[Spell]:
     for name, rows in by_monitor(lake.store, MONITORS).items():
         latest = max(latest, pc.max(rows["day"]).as_py() or latest)
         alerting = rows["evaluator"].filter(pc.equal(rows["status"], "alert")).unique()
-        columns = rows.filter(pc.is_in(rows["evaluator"], alerting)).to_pydict().values()
-        readings += (Reading(name, *row) for row in zip(*columns, strict=True))
+        readings += as_readings(name, rows.filter(pc.is_in(rows["evaluator"], alerting)))
     return [each for each in find_spells(readings, latest, today) if each.days[-1] >= lake.store.policy.first_day]
 
 

@@ -26,11 +26,11 @@ _UNENDED = timedelta(hours=1)
 _RETRIED = timedelta(hours=1)
 _LAST_HEARD = """
 select source, session_id, complete, coalesce(last, start_time) as last, session_id in (
-    select session_id from scores where day between $first and $last and status = 'error' and judge_model is not null
+    select session_id from scores where status = 'error' and judge_model is not null
 ) as failed
-from (from sessions where day between $first and $last and run is null) left join (
+from (from sessions where run is null) left join (
     select session_id, max(start_time + to_milliseconds(coalesce(duration_ms, 0))) as last
-    from turns where day between $first and $last group by session_id
+    from turns group by session_id
 ) using (session_id)
 """
 
@@ -97,7 +97,7 @@ def _catch_up(pipeline: "Pipeline", now: datetime) -> _Due:
     live = config.live or LiveSettings()
     idle = timedelta(minutes=live.idle_minutes)
     unread = {source for source, row in fetched.fetches[today].items() if row.error}  # their sessions only look quiet
-    rows = pipeline.lake.rows(_LAST_HEARD, {"first": days[0], "last": today})
+    rows = pipeline.lake.rows(_LAST_HEARD, days=(days[0], today))
     finished = {
         row["session_id"]
         for row in rows

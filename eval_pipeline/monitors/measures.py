@@ -9,6 +9,7 @@ from math import ceil
 from typing import NamedTuple
 
 from eval_pipeline.analysis.summary import MIN_COVERAGE
+from eval_pipeline.lake.query import Row
 from eval_pipeline.monitors.evidence import (
     MIN_BASELINE_DAYS,
     WINDOWS,
@@ -26,9 +27,10 @@ from eval_pipeline.monitors.evidence import (
     trailing,
     weigh,
 )
-from eval_pipeline.monitors.history import Group, History, Row
+from eval_pipeline.monitors.history import Group, History
 from eval_pipeline.monitors.reading import POOLED, Reading
 from eval_pipeline.monitors.settings import CostMonitor, DropMonitor, LatencyMonitor, Monitor, ScoreMonitor
+from eval_pipeline.plain_text import plural
 
 
 class Point(NamedTuple):
@@ -142,7 +144,7 @@ class Measure:
         if status == "ok" and self.target is not None and self._worse(point.value, self.target):
             status = "off_target"
         count = point.sample.n_sessions
-        sentence = f"{self.label} is {self.show(point.value)} over {count:,} session{'s' * (count != 1)}"
+        sentence = f"{self.label} is {self.show(point.value)} over {plural(count, 'session')}"
         sentence += self._verdict(status, finding, point.value, baseline, level)
         return about(
             "unknown" if doubt and status != "alert" else status,

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from eval_pipeline.monitors.alert import Alert
+from eval_pipeline.plain_text import shortened
 
 _MAX_FIELD = 300
 _MAX_SLACK_TEXT = 3000
@@ -58,10 +59,7 @@ def _paragraphs(alert: Alert, reasons: Mapping[str, str | None]) -> list[str]:
 
 
 def _short(text: str | None) -> str | None:
-    if text is None:
-        return None
-    line = " ".join("".join(each if each.isprintable() else " " for each in text[: 4 * _MAX_FIELD]).split())
-    return line if len(line) <= _MAX_FIELD else f"{line[: _MAX_FIELD - 1]}…"
+    return text and shortened("".join(each if each.isprintable() else " " for each in text[:2000]), _MAX_FIELD)
 
 
 def _for_slack(text: str, limit: int) -> str:

@@ -1,6 +1,6 @@
 """A Reading, and the `monitors` table that keeps them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from datetime import date
 from typing import NamedTuple
 
@@ -45,6 +45,22 @@ def by_monitor(store: Store, table: Table) -> dict[str, pa.Table]:
     """All the rows of a table that is partitioned by monitor."""
     paths = (file.path for file in store.files(table.name))
     return {path.split("/")[1].partition("=")[2]: Snapshot.of(store, table, path).read() for path in paths}
+
+
+def as_readings(monitor: str, rows: pa.Table) -> Iterator[Reading]:
+    return (Reading(monitor, *row) for row in zip(*rows.to_pydict().values(), strict=True))
+
+
+def stored_readings(store: Store, first: date, last: date) -> list[Reading]:
+    return [
+        reading
+        for name, rows in by_monitor(store, MONITORS).items()
+        for reading in as_readings(name, rows.filter(_is_within(rows["day"], first, last)))
+    ]
+
+
+def _is_within(days: pa.ChunkedArray, first: date, last: date) -> pa.ChunkedArray:
+    return pc.and_(pc.greater_equal(days, first), pc.less_equal(days, last))
 
 
 def write_readings(store: Store, days: Collection[date], readings: Iterable[Reading]) -> None:

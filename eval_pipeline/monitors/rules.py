@@ -6,10 +6,11 @@ from datetime import date
 
 from eval_pipeline.errors import InputError
 from eval_pipeline.lake import Lake
-from eval_pipeline.lake.query import statements
-from eval_pipeline.monitors.history import History, Row
+from eval_pipeline.lake.query import Row, statements
+from eval_pipeline.monitors.history import History
 from eval_pipeline.monitors.reading import Reading
 from eval_pipeline.monitors.settings import SqlMonitor
+from eval_pipeline.plain_text import plural
 
 N_EXAMPLES = 5
 # The join gives a null to each of the optional columns that the query lacks.
@@ -49,7 +50,7 @@ def rule_readings(history: History, name: str, monitor: SqlMonitor) -> Iterator[
         return
     for day in history.days:
         for row in found[day]:
-            facts = f"{row['n']:,} row{'s' * (row['n'] != 1)}"
+            facts = plural(row["n"], "row")
             facts += "" if row["value"] is None else f", value {row['value']:,.6g}"
             yield Reading(
                 *(name, day, row["source"], row["agent_version"]),

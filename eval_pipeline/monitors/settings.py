@@ -4,26 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 
+from eval_pipeline.analysis.gate_settings import Share
 from eval_pipeline.errors import suggest
 from eval_pipeline.settings import SettingError, Settings, Text, Url, matching, validate
 
-
-def _percent(value: Any) -> Any:
-    if isinstance(value, str) and value.strip().endswith("%"):
-        try:
-            return float(value.strip()[:-1]) / 100
-        except ValueError:
-            pass
-    return value
-
-
-def _share(value: float) -> float:
-    if not 0 <= value <= 1:
-        raise ValueError("should be between 0 and 1, such as 0.8 or 80%")
-    return value
-
-
-Share = Annotated[float, BeforeValidator(_percent), AfterValidator(_share)]
 # A monitor's name becomes a folder's name, on file systems that ignore letter case too, and an asset check's.
 Name = Annotated[
     Text, matching(r"(?!delivered$)[a-z][a-z0-9_]{0,63}", "should be a name of small letters, digits and _")
@@ -31,42 +15,56 @@ Name = Annotated[
 
 
 class Monitor(Settings):
-    """What a monitor does is decided by its class."""
+    """A default to change, or to switch off with `false`; or your own, with `evaluator`, `percentile` or `sql`."""
 
 
 class Statistical(Monitor):
     min_sessions: PositiveInt = 20
+    """The sessions that it needs in a week. For `silence`, those that must have been due."""
 
 
 class ScoreMonitor(Statistical):
     evaluator: Text
+    """The name of the evaluator to watch."""
     measure: Literal["pass_rate", "mean", "failure_rate"] = "pass_rate"
+    """What to watch of its scores."""
     alert: Share
+    """The share past which it alerts."""
     target: Share | None = None
+    """The share that the agent should reach."""
 
 
 class LatencyMonitor(Statistical):
     percentile: Annotated[float, Field(ge=1, lt=100)]
+    """The percentile of turns' durations to watch."""
     alert_ms: PositiveFloat
+    """The duration past which it alerts."""
     target_ms: PositiveFloat | None = None
+    """The duration that the agent should keep to."""
 
 
 class CostMonitor(Statistical):
     factor: Annotated[float, Field(gt=1)] = 2
+    """It alerts when a session costs this many times its baseline."""
 
 
 class DropMonitor(Statistical):
     min_drop: Annotated[Share, Field(gt=0)] = 0.05
+    """It alerts when a mean is this far under its baseline."""
     ignore: list[Text] = []
+    """Evaluators not to watch."""
 
 
 class SilenceMonitor(Statistical):
     ignore: list[Text] = []
+    """Sources not to watch."""
 
 
 class SqlMonitor(Monitor):
     sql: Annotated[str, matching(r"(?s).*\w.*", "should be a query")]
+    """A query that returns a row, with its `day`, for each thing that is wrong."""
     description: Text | None = None
+    """What the alert says."""
 
 
 _DEFAULTS: dict[str, tuple[type[Monitor], dict[str, Any]]] = {
@@ -131,17 +129,24 @@ Monitors = Annotated[dict[Name, Any], AfterValidator(_each_monitor), Field(valid
 
 class Destination(Settings):
     type: str
+    """`webhook`, `slack` or `sns`."""
     max_age_days: Annotated[int, Field(ge=0, le=36_500)] = 2
-    reasons: bool = True  # an evaluator's reason can quote what a user said
+    """It gets no alert of an older day, so a backfill pages nobody."""
+    reasons: bool = True
+    """Whether examples come with the evaluator's reason, which can quote what a user said."""
 
 
 class WebhookSettings(Destination):
     url: Url = Field(repr=False)
+    """Where to post. It never reaches the lake or a log."""
     headers: dict[Annotated[str, matching(r"[A-Za-z0-9_-]+", "should be a header's name")], Text] = Field(
         {}, repr=False
     )
+    """Headers to send with each alert."""
     verify: bool | str = True
+    """Whether to check the server's certificate, or the file of an authority to check it by."""
     timeout: PositiveFloat = 10
+    """Seconds to wait for an answer."""
 
 
 class SnsSettings(Destination):
@@ -152,6 +157,7 @@ class SnsSettings(Destination):
             "should be a topic's ARN, such as arn:aws:sns:us-east-1:123456789012:alerts",
         ),
     ]
+    """The topic's ARN. It may be a FIFO topic."""
 
 
 _DESTINATIONS: dict[str, type[Destination]] = {"webhook": WebhookSettings, "slack": WebhookSettings, "sns": SnsSettings}
@@ -187,13 +193,18 @@ class MetricsSettings(Settings):
     namespace: Annotated[
         str, matching(r"(?!AWS/)\w[\w./#: -]{0,254}", "should be a CloudWatch namespace that does not start with AWS/")
     ]
+    """The CloudWatch namespace for the readings."""
     region: Text | None = None
+    """The AWS region, in place of the environment's."""
 
 
 class LiveSettings(Settings):
     every_minutes: Annotated[float, Field(ge=0.5, le=1440)] = 5
+    """How often the sensor looks at today."""
     sample: Share = 0.05
+    """The share of sessions that judges see, and never more than `judge.sample`."""
     idle_minutes: Annotated[float, Field(ge=0, le=1440)] = 10
+    """A session has finished after this long in silence, or after an hour if a turn never ended."""
 
 
 def _switch(value: Any) -> Any:

@@ -9,6 +9,7 @@ from eval_pipeline.monitors.evidence import BASELINE_DAYS, HISTORY_DAYS, MIN_BAS
 from eval_pipeline.monitors.history import History
 from eval_pipeline.monitors.reading import Reading
 from eval_pipeline.monitors.settings import SilenceMonitor
+from eval_pipeline.plain_text import plural
 
 # A session shows only once its first turn has ended and the backend has taken it in.
 _DELAY = timedelta(minutes=30)
@@ -45,7 +46,7 @@ def _reading(history: History, name: str, monitor: SilenceMonitor, day: date, so
         message = f"No session since {since}, in a time that usually has {missed:,.0f} or more."
         return about(status="alert", baseline=missed, message=message)
     if count:
-        return about(message=f"The source delivered {count:,} session{'s' * (count != 1)}.")
+        return about(message=f"The source delivered {plural(count, 'session')}.")
     return about(status="too_few", message="No session, and the trailing days do not show that to be unusual.")
 
 
@@ -73,7 +74,7 @@ def _missed_today(history: History, source: str) -> tuple[float, date | str]:
     week = [each for back in range(1, 8) if not history.gap(each := day - timedelta(back), source)]
     if until.date() != day or len(week) < MIN_BASELINE_DAYS:
         return 0, day
-    rows = history.lake.rows(_SAME_HOURS, {"day": day, "source": source, "until": until.time()})
+    rows = history.lake.rows(_SAME_HOURS, {"day": day, "source": source, "until": until.time()}, history.bounds)
     counts = {row["day"]: row["n"] for row in rows}
     since = f"{rows[0]['last']:%H:%M} UTC" if rows and rows[0]["last"] else "midnight UTC"
     return min(counts.get(each, 0) for each in week), since

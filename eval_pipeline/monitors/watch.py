@@ -1,25 +1,28 @@
 """The monitors, bound to one configuration. The command, the Python function and the assets all run these."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from eval_pipeline.errors import InputError, PipelineError, suggest
-from eval_pipeline.lake.tables import DAYS, day_of
+from eval_pipeline.lake.fetch_tables import FETCHES
+from eval_pipeline.lake.monitor_tables import MONITORS
+from eval_pipeline.lake.refresh import files_of, refresh
+from eval_pipeline.lake.tables import DAILY_SCORES, DAYS, SESSIONS, TURNS, day_of
 from eval_pipeline.monitors.alert import Alert
 from eval_pipeline.monitors.delivery import deliver, sender
 from eval_pipeline.monitors.evidence import HISTORY_DAYS, Strictness
 from eval_pipeline.monitors.history import History
 from eval_pipeline.monitors.incidents import raise_alerts
 from eval_pipeline.monitors.measures import measures
-from eval_pipeline.monitors.reading import Reading, write_readings
+from eval_pipeline.monitors.reading import Reading, stored_readings, write_readings
 from eval_pipeline.monitors.rules import breaches, rule_readings
 from eval_pipeline.monitors.settings import DropMonitor, Monitor, ScoreMonitor, SilenceMonitor, SqlMonitor
 from eval_pipeline.monitors.silence import silences
 from eval_pipeline.settings import SettingError
-from eval_pipeline.times import day_range, parse_day
+from eval_pipeline.times import Day, day_bounds, day_range
 
 if TYPE_CHECKING:
     from eval_pipeline.pipeline import Pipeline
@@ -32,17 +35,14 @@ class Watch:
     pipeline: "Pipeline"
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
-    def days(self, first: date | str | None = None, last: date | str | None = None) -> list[date]:
+    def days(self, first: Day = None, last: Day = None) -> list[date]:
         """The days that a user asks for. The last is by default the latest that was evaluated, and so is the first."""
         store, today = self.pipeline.lake.store, self.now.date()
         # A day that has only a suite's trials says nothing of production.
         query = "select max(day) as day from (select day from monitors union all select day from daily_scores)"
         if (latest := self.pipeline.lake.rows(f"{query} where day <= ?", [today])[0]["day"]) is None:
             raise InputError(f"{store.root} has no evaluated day yet. Run `eval-pipeline sweep` first.")
-        end = latest if last is None else parse_day(last)
-        start = end if first is None else parse_day(first)
-        if start > end:
-            raise InputError(f"The first day, {start}, is after the last, {end}.")
+        start, end = day_bounds(first or last or latest, last or latest)
         if end > today:
             raise InputError(f"{end} is in the future: today is {today} in UTC.")
         earliest = min((day_of(file.path) for file in store.files(DAYS.name)), default=latest)
@@ -58,12 +58,17 @@ class Watch:
 
     def read(self, days: Sequence[date]) -> list[Reading]:
         """What each monitor says of these days. Nothing is written."""
+        monitors, evaluators = self.pipeline.config.monitors, self.pipeline.evaluator_names
+        return self._in_order(read_monitors(self._history(days), monitors, evaluators))
+
+    def _history(self, days: Sequence[date]) -> History:
         config = self.pipeline.config
         sample = config.judge.sample if config.judge else 1
         backends = [name for name, source in config.sources.items() if source.type.lower() != "files"]
-        history = History(self.pipeline.lake, sorted(days), list(config.sources), backends, self.now.date(), sample)
-        readings = read_monitors(history, config.monitors, self.pipeline.evaluator_names)
-        order = {name: position for position, name in enumerate(config.monitors)}
+        return History(self.pipeline.lake, sorted(days), list(config.sources), backends, self.now.date(), sample)
+
+    def _in_order(self, readings: Iterable[Reading]) -> list[Reading]:
+        order = {name: position for position, name in enumerate(self.pipeline.config.monitors)}
         return sorted(readings, key=lambda each: (each.day, order[each.monitor]))
 
     def record(self, days: Sequence[date], neighbours: bool = True) -> list[Reading]:
@@ -71,15 +76,27 @@ class Watch:
 
         `neighbours` are read again too: earlier days may have got late spans, and later ones a new baseline.
         """
-        store, asked = self.pipeline.lake.store, set(days)
-        first = min(days) - timedelta(days=self.pipeline.config.lookback_days + 1)
-        last = max(days) + timedelta(days=HISTORY_DAYS)
-        with store.lock(["monitors"]):  # taken before reading, so that an older view never replaces a newer one
-            query = "select distinct day from monitors where day between ? and ?"
-            near = {row["day"] for row in self.pipeline.lake.rows(query, [first, last])} if neighbours else set()
-            readings = self.read([*asked | near])
-            write_readings(store, asked | near, readings)
-        return [each for each in readings if each.day in asked]
+        config, lake, asked = self.pipeline.config, self.pipeline.lake, set(days)
+        first, last = min(days) - timedelta(days=config.lookback_days + 1), max(days) + timedelta(days=HISTORY_DAYS)
+        with lake.store.lock(["monitors"]):  # taken before reading, so that an older view never replaces a newer one
+            stored = stored_readings(lake.store, first, last)
+            due = sorted(asked | {each.day for each in stored if neighbours})
+
+            def read_again() -> None:
+                stored[:] = self.read(due)
+                write_readings(lake.store, due, stored)
+
+            if any(isinstance(each, SqlMonitor) for each in config.monitors.values()):  # a rule may read anything
+                read_again()
+            else:
+                refresh(lake.store, "monitors", self._inputs(due), lambda: files_of(lake.store, [MONITORS]), read_again)
+        return self._in_order(each for each in stored if each.day in asked)
+
+    def _inputs(self, days: Sequence[date]) -> object:
+        history = self._history(days)
+        files = files_of(history.lake.store, (SESSIONS, TURNS, DAILY_SCORES, DAYS, FETCHES), history.bounds)
+        settings = (repr(self.pipeline.config.monitors), history.sources, history.backends, history.sample)
+        return days, days[-1] < history.today, files, settings, self.pipeline.evaluator_names
 
     def alert(self, days: Sequence[date]) -> list[Alert]:
         """Raises and sends the alerts of what has been recorded. Returns those of these days, and any not yet sent."""

@@ -2,7 +2,8 @@
 
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.diagnosis_tables import scope_of
-from eval_pipeline.viewer.selection import Row, Selection
+from eval_pipeline.lake.query import Row
+from eval_pipeline.viewer.selection import Selection
 
 _CLUSTERS = """
 select clusters.*, evidence, day as example_day from clusters join cluster_sessions using (scope, cluster_id)

@@ -1,9 +1,12 @@
-"""Keeps other sites from reading or posting to the viewer, and its pages from loading anything else."""
+"""Keeps other users and other sites from the viewer, and its pages from loading anything else."""
 
 import re
+from hashlib import sha256
+from secrets import compare_digest
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import PlainTextResponse
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 # Any port, so that a forwarded one works. A site that points its own name at this machine still sends that name.
@@ -42,8 +45,11 @@ def _refusal(method: str, headers: Headers) -> tuple[str, int] | None:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    """The first link holds the token, which a cookie then carries."""
+
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app, self._token = app, token
+        self._cookie = f"viewer-{sha256(token.encode()).hexdigest()[:8]}"  # viewers on all ports share their cookies
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def with_headers(message: Message) -> None:
@@ -53,5 +59,19 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS | {"Cache-Control": caching})
             await send(message)
 
-        refusal = _refusal(scope["method"], Headers(scope=scope)) if scope["type"] == "http" else None
-        await (PlainTextResponse(*refusal) if refusal else self._app)(scope, receive, with_headers)
+        answer = self._answer(Request(scope)) if scope["type"] == "http" else None
+        await (answer or self._app)(scope, receive, with_headers)
+
+    def _answer(self, request: Request) -> Response | None:
+        if refusal := _refusal(request.method, request.headers):
+            return PlainTextResponse(*refusal)
+        if self._is_token(request.query_params.get("token", "")):
+            response = RedirectResponse(request.url.remove_query_params("token"), 303)
+            response.set_cookie(self._cookie, self._token, httponly=True)
+            return response
+        if self._is_token(request.cookies.get(self._cookie, "")):
+            return None
+        return PlainTextResponse("First open the link that `eval-pipeline view` printed, which holds its token.", 403)
+
+    def _is_token(self, given: str) -> bool:
+        return compare_digest(given.encode(), self._token.encode())

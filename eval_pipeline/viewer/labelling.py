@@ -6,7 +6,8 @@ from typing import NamedTuple
 from eval_pipeline.errors import InputError
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.labels import VIEWER, Label, write_labels
-from eval_pipeline.viewer.selection import Row, Selection
+from eval_pipeline.lake.query import Row
+from eval_pipeline.viewer.selection import Selection
 from eval_pipeline.viewer.transcript import Transcript
 
 SAMPLE_SIZE = 100
@@ -47,12 +48,13 @@ def queue(lake: Lake, evaluator: str, after: int) -> Queue:
 
 
 def give_label(
-    lake: Lake, transcript: Transcript, subject: Subject, passed: bool, comment: str, annotator: str
+    lake: Lake, transcript: Transcript, subject: Subject, passed: bool, comment: str, annotator: str, is_blind: bool
 ) -> None:
     subject.verdicts(transcript)
     label = Label(
         name=subject.evaluator,
         value=passed,
+        kind="annotation" if is_blind else "review",
         session_id=transcript.session.session_id,
         turn=subject.turn,
         seq=subject.seq,

@@ -12,23 +12,23 @@ import pyarrow as pa
 from eval_pipeline.analysis.summary import MIN_COVERAGE, pool
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.parquet import schema
+from eval_pipeline.lake.query import IN_DAYS, Row, cursor, on_days
 from eval_pipeline.lake.tables import DAILY_SCORES
 from eval_pipeline.monitors.alert import Alert, read_alerts
 from eval_pipeline.viewer.render import share
-from eval_pipeline.viewer.selection import IN_DAYS, Row, Selection, cursor
+from eval_pipeline.viewer.selection import Selection
 
-# Each has a row for every day, and one for all of them, whose `day` is null.
 _TRAFFIC = """
-select day, count(*) filter (chosen) as n_sessions, count(*) filter (not chosen) as n_others,
-       count(cost_usd) filter (chosen) as n_priced, avg(cost_usd) filter (chosen) as cost
-from (select day, cost_usd, coalesce(run is null and {where}, false) as chosen from sessions where {days})
-group by rollup (day)
+select day, source, agent_version, coalesce(run is null and {where}, false) as chosen, count(*) as n,
+       count(cost_usd) as n_priced, coalesce(fsum(cost_usd), 0) as cost
+from sessions group by all order by all
 """
+# These have a row for every day, and one for all of them, whose `day` is null.
 _LATENCY = """
 select day, quantile_disc(duration_ms, [0.5, 0.99]) as ms from (
-    select day, duration_ms from turns where {days} and day not in ({mixed})
+    select day, duration_ms from turns where {own}
     union all
-    select day, duration_ms from turns where {days} and day in ({mixed}) and session_id {others}
+    select day, duration_ms from turns where {mixed} and session_id {among}
 ) group by rollup (day)
 """
 _SPEND = f"""
@@ -70,7 +70,7 @@ class Overview:
     @cached_property
     def releases(self) -> dict[str, str]:
         """The days on which an agent version first shows, or is rolled back to."""
-        return {str(day): names for day, names in _arrivals(self._chosen, "agent_version").items()}
+        return _releases(self._chosen)
 
     @cached_property
     def by_version(self) -> dict[str | None, dict[str, Row]]:
@@ -121,20 +121,33 @@ class Overview:
 
     @cached_property
     def traffic(self) -> dict[date | None, Row]:
-        return self._by_day(self.selection, _TRAFFIC.format(where=self.selection.where, days=IN_DAYS))
+        """By day, and under None for all of them."""
+        days: defaultdict[date | None, list[Row]] = defaultdict(list, {None: []})
+        for row in self._sessions:
+            for day in (row["day"], None):
+                days[day] += [row] if row["chosen"] else []
+        found = {}
+        for day, rows in days.items():
+            n, n_priced, cost = (sum(row[name] for row in rows) for name in ("n", "n_priced", "cost"))
+            found[day] = {"n_sessions": n, "n_priced": n_priced, "cost": cost / n_priced if n_priced else None}
+        return found
+
+    @cached_property
+    def traffic_releases(self) -> dict[str, str]:
+        """As `releases`, without reading the scores."""
+        return _releases([row for row in self._sessions if row["chosen"]])
 
     @cached_property
     def latency(self) -> dict[date | None, Row]:
         """Of turns, as the monitors take it. A turn does not say whose it is, so days with others' need a join."""
         chosen = self.selection
-        mixed = [day for day, row in self.traffic.items() if day and row["n_others"] and row["n_sessions"]]
-        unwanted = [day for day, row in self.traffic.items() if day and not row["n_sessions"]]
-        sessions = f"select session_id from sessions where {chosen.where} and day in ({_listed(mixed)})"
+        own, others = ({row["day"] for row in self._sessions if row["chosen"] is each} for each in (True, False))
+        sessions = f"select session_id from sessions where {chosen.where} and {on_days(own & others)}"
         query = _LATENCY.format(
-            days=f"{IN_DAYS} and day not in ({_listed(unwanted)})",
-            mixed=_listed(mixed),
+            own=on_days(own - others),
+            mixed=on_days(own & others),
             # Trials are few, so leaving them out is the smaller join.
-            others=f"in ({sessions} and run is null)"
+            among=f"in ({sessions} and run is null)"
             if chosen.source or chosen.version
             else f"not in ({sessions} and run is not null)",
         )
@@ -146,9 +159,9 @@ class Overview:
         """By the day it was paid, which for a sweep is after the last day that it scored."""
         return self._by_day(replace(self.selection, last=self.asked.last), _SPEND)
 
-    def series(self, rows: dict[Any, Row], *names: str) -> dict[str, list[Any]]:
+    def series(self, rows: dict[Any, Row], *names: str, of_traffic: bool = False) -> dict[str, list[Any]]:
         """For a chart. A day with no data follows each stretch of days, so that no line crosses a gap."""
-        known = {day for day in rows if day} | self._scored_days
+        known = {day for day in (*rows, *(self.traffic if of_traffic else self._scored_days)) if day}
         days = sorted(known | {day + timedelta(days=1) for day in sorted(known)[:-1]})
         return {"x": list(map(str, days))} | {name: [rows.get(day, {}).get(name) for day in days] for name in names}
 
@@ -158,6 +171,10 @@ class Overview:
 
     def _by_day(self, selection: Selection, query: str) -> dict[date | None, Row]:
         return {row["day"]: row for row in selection.rows(self.lake, query)}
+
+    @cached_property
+    def _sessions(self) -> list[Row]:
+        return self.selection.rows(self.lake, _TRAFFIC.format(where=self.selection.where))
 
     @cached_property
     def _daily(self) -> list[Row]:
@@ -182,6 +199,10 @@ class Overview:
             }
 
 
+def _releases(rows: Sequence[Row]) -> dict[str, str]:
+    return {str(day): names for day, names in _arrivals(rows, "agent_version").items()}
+
+
 def _arrivals(rows: Sequence[Row], column: str) -> dict[date, str]:
     """The values that first show after the first day, or that come back. The rows are in order of day."""
     first_seen = {row[column]: row["day"] for row in reversed(rows) if row[column]}
@@ -204,7 +225,3 @@ def _returns(rows: Sequence[Row], column: str) -> Iterator[tuple[str, date]]:
             if dropped.setdefault((source, value), False) and value and 2 * n > count.total():
                 dropped[source, value] = False
                 yield value, day
-
-
-def _listed(days: Sequence[date]) -> str:
-    return ", ".join(f"date '{day}'" for day in [date.min, *days])

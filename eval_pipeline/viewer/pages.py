@@ -105,8 +105,9 @@ def give_label(site: Site, query: Query) -> Page:
     found, subject, passed = _transcript(site, query), query.subject, query.text("label") == "pass"
     if query.text("label") not in ("pass", "fail"):
         raise InputError("A label is pass or fail.")
-    labelling.give_label(site.lake, found, subject, passed, query.get("comment") or "", site.annotator)
-    return page("parts/labelled", transcript=found, verdicts=subject.verdicts(found), passed=passed)
+    is_blind = query.number("position") is not None  # any other way here leads through a page that shows the verdict
+    labelling.give_label(site.lake, found, subject, passed, query.get("comment") or "", site.annotator, is_blind)
+    return page("parts/labelled", transcript=found, verdicts=subject.verdicts(found), passed=passed, is_blind=is_blind)
 
 
 @route("/label/next")

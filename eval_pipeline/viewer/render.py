@@ -11,10 +11,9 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from eval_pipeline.analysis.gate import percent
+from eval_pipeline.analysis.rules import percent
 from eval_pipeline.analysis.summary import MIN_COVERAGE
-from eval_pipeline.outcome import plural
-from eval_pipeline.plain_text import printable
+from eval_pipeline.plain_text import plural, printable
 from eval_pipeline.viewer import transcript
 
 # A word or a number with its punctuation, which Markdown leaves alone and GitHub makes no link or mention of.

@@ -2,7 +2,7 @@
 
 import base64
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import cached_property
 from hashlib import sha256
 from importlib.resources import files
@@ -14,16 +14,25 @@ from eval_pipeline.analysis.release import decide_as_configured
 from eval_pipeline.config import Config
 from eval_pipeline.errors import InputError
 from eval_pipeline.lake import Lake
+from eval_pipeline.lake.diagnosis_tables import CLUSTER_SESSIONS, DIAGNOSES
+from eval_pipeline.lake.label_tables import LABELS
+from eval_pipeline.lake.latest_report import LOCK, PATH
+from eval_pipeline.lake.model_tables import VERDICTS
+from eval_pipeline.lake.monitor_tables import ALERTS
+from eval_pipeline.lake.query import Row
+from eval_pipeline.lake.refresh import files_of, refresh
+from eval_pipeline.lake.tables import DAILY_SCORES, DAYS, SCORES, SESSIONS, TRANSCRIPTS, TURNS
 from eval_pipeline.lake.transcripts import Transcripts
 from eval_pipeline.viewer.failures import stored_clusters
 from eval_pipeline.viewer.overview import Overview
 from eval_pipeline.viewer.render import render
 from eval_pipeline.viewer.runs import RunView
 from eval_pipeline.viewer.search import search
-from eval_pipeline.viewer.selection import Row, Selection
+from eval_pipeline.viewer.selection import Selection
 from eval_pipeline.viewer.transcript import Transcript, read_transcripts
 
 N_DAYS, N_TRANSCRIPTS = 14, 20
+_SHOWN = (SESSIONS, TURNS, TRANSCRIPTS, SCORES, DAILY_SCORES, DAYS, DIAGNOSES, CLUSTER_SESSIONS, ALERTS, LABELS)
 
 
 @dataclass
@@ -112,6 +121,27 @@ def to_html(report: Report) -> str:
         script_hash=base64.b64encode(sha256(script).digest()).decode(),
         now=datetime.now(UTC),
     )
+
+
+def write_latest(lake: Lake) -> Row:
+    """Brings the lake's own report up to date. Returns what it `covers`, its `open_alerts` and its `evaluators`."""
+    store = lake.store
+
+    def write() -> Row:
+        report = Report(lake, N_TRANSCRIPTS, overview)
+        store.write(PATH, to_html(report).encode())
+        return {
+            "covers": report.title,
+            "open_alerts": sum(alert.status == "open" for alert in overview.alerts),
+            "evaluators": [each.total for each in overview.trends.values()],
+        }
+
+    with store.lock([LOCK]):  # while it is made too, or it could bring back what was erased meanwhile
+        overview = Overview(lake, Selection(), N_DAYS)
+        days = overview.selection.first or date.min, overview.selection.last or date.max
+        inputs = days, files_of(store, _SHOWN, days), files_of(store, [VERDICTS], (days[0], date.max))
+        summary: Row = refresh(store, "report", inputs, lambda: store.read(PATH), write)
+    return summary
 
 
 def to_markdown(report: Report) -> str:

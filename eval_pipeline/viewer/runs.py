@@ -11,10 +11,11 @@ from eval_pipeline.analysis.results import CaseResult
 from eval_pipeline.errors import InputError
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.attack_tables import ATTACKS
+from eval_pipeline.lake.query import Row
 from eval_pipeline.lake.run_tables import TRIALS
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.red_team.report import attacks, rates
-from eval_pipeline.viewer.selection import Row, Selection
+from eval_pipeline.viewer.selection import Selection
 from eval_pipeline.viewer.transcript import Transcript, read_transcript
 
 RUNS_A_PAGE, TRIALS_A_PAGE = 25, 1000

@@ -11,10 +11,11 @@ import msgspec
 from eval_pipeline.errors import InputError
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.diagnosis_tables import scope_of
+from eval_pipeline.lake.query import IN_DAYS, IN_IDS, Row
 from eval_pipeline.lake.run_tables import TRIALS
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.lake.tables import SESSIONS, day_of
-from eval_pipeline.viewer.selection import IN_DAYS, OF_THESE, STATUSES, Row, Selection
+from eval_pipeline.viewer.selection import STATUSES, Selection
 
 PAGE = 50
 # Of the files of `sessions`. A search starts small, since the latest day often fills a page.
@@ -36,7 +37,7 @@ select session_id, count(score) as n_scored,
            as unscored,
        first(reason[:300] order by evaluator is distinct from $evaluator, evaluator, turn, seq) filter (not passed)
            as reason
-from scores where {IN_DAYS} and {OF_THESE} group by session_id
+from scores where {IN_DAYS} and session_id {IN_IDS} group by session_id
 """
 
 

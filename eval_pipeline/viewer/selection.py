@@ -4,20 +4,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import date
-from functools import cache
 from typing import Any, Self
-
-import duckdb
-import msgspec
 
 from eval_pipeline.errors import InputError, suggest
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.parquet import open_file
-from eval_pipeline.lake.query import connect, run_query
+from eval_pipeline.lake.query import IN_DAYS, Row, as_ids
 from eval_pipeline.lake.tables import DAILY_SCORES, SESSIONS, day_of
-from eval_pipeline.times import parse_day
-
-Row = dict[str, Any]
+from eval_pipeline.times import day_bounds, parse_day
 
 # What the scores of a session must come to.
 STATUSES = {
@@ -28,23 +22,7 @@ STATUSES = {
     "skipped": "bool_or(status = 'skipped')",
     "not_applicable": "bool_and(status = 'not_applicable')",
 }
-IN_DAYS = "day between $first and $last"
-OF_THESE = """session_id in (select unnest(from_json($ids, '["varchar"]')))"""
 _IN_ADDRESS = {"first": "from", "last": "to", "text": "q"}
-
-
-@cache
-def _database() -> duckdb.DuckDBPyConnection:
-    return connect().execute("set enable_external_file_cache = false")
-
-
-def cursor() -> duckdb.DuckDBPyConnection:
-    """A connection with its own views. Opening a database would take longer than most of a page's queries."""
-    return _database().cursor().execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
-
-
-def _as_rows(result: duckdb.DuckDBPyRelation) -> list[Row]:
-    return list(result.to_arrow_table().to_pylist())
 
 
 @dataclass(frozen=True)
@@ -61,8 +39,7 @@ class Selection:
     run: str | None = None  # None for production
 
     def __post_init__(self) -> None:
-        if self.first and self.last and self.first > self.last:
-            raise InputError(f"The first day, {self.first}, is after the last, {self.last}.")
+        day_bounds(self.first, self.last)
         if self.status and self.status not in STATUSES:
             raise InputError(f"There is no status '{self.status}'. {suggest(self.status, STATUSES)}")
 
@@ -84,11 +61,11 @@ class Selection:
 
     def rows(self, lake: Lake, query: str, ids: Sequence[str] = (), **more: Any) -> list[Row]:
         """Runs a query over these days alone. It may name any field, as `$field`."""
-        days = self.first or date.min, self.last or date.max
+        days = day_bounds(self.first, self.last)
         values = asdict(self) | {"first": days[0], "last": days[1]} | more
-        values["ids"] = msgspec.json.encode(ids).decode()  # a list binds far more slowly
+        values["ids"] = as_ids(ids)
         named = {name: values[name] for name in re.findall(r"\$(\w+)", query)}
-        return run_query(lake.store, query, _as_rows, named, cursor, days)
+        return lake.rows(query, named, days)
 
     def with_data(self, lake: Lake, n_days: int) -> Self:
         """With both ends given. One that was open comes from the latest `n_days` days with production data."""

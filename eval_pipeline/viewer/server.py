@@ -1,6 +1,7 @@
 """Serves the pages on loopback."""
 
 import os
+import secrets
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -29,7 +30,7 @@ HOST, FIRST_PORT = "127.0.0.1", 7575
 _N_PORTS = 10
 
 
-def build_app(config: Config, annotator: str, sandbox: Sandbox | None = None) -> Starlette:
+def build_app(config: Config, annotator: str, token: str, sandbox: Sandbox | None = None) -> Starlette:
     lake = config.open_lake()
     site = Site(config, lake, sandbox or Sandbox(str(lake.store.root)), annotator)
 
@@ -51,7 +52,7 @@ def build_app(config: Config, annotator: str, sandbox: Sandbox | None = None) ->
             *(Route(path, partial(endpoint, handler), methods=[method]) for (method, path), handler in ROUTES.items()),
             Mount("/static", StaticFiles(packages=[(__package__, "static")])),
         ],
-        middleware=[Middleware(Guard)],
+        middleware=[Middleware(Guard, token)],
         exception_handlers={
             404: partial(trouble, 404, "There is no such page."),
             500: partial(trouble, 500, "The viewer failed. The cause is in the terminal where it runs."),
@@ -85,11 +86,11 @@ def listen(port: int | None) -> socket.socket:
 
 
 def serve(config: Config, port: int | None, annotator: str, ready: Callable[[str], None]) -> None:
-    """Until interrupted. `ready` gets the address."""
-    app = build_app(config, annotator)
+    """Until interrupted. `ready` gets the link that lets a browser in."""
+    app = build_app(config, annotator, token := secrets.token_urlsafe())
     with listen(port) as listener, suppress(KeyboardInterrupt):
         _warm_up()
-        ready(f"http://{HOST}:{listener.getsockname()[1]}")
+        ready(f"http://{HOST}:{listener.getsockname()[1]}/?token={token}")
         server_for(app).run([listener])
 
 

@@ -11,26 +11,28 @@ from msgspec.structs import replace
 
 from eval_pipeline.errors import InputError
 from eval_pipeline.lake import Lake
+from eval_pipeline.lake.query import IN_DAYS, IN_IDS, Row
 from eval_pipeline.lake.transcripts import Transcripts
 from eval_pipeline.privacy.ids import pseudonym
 from eval_pipeline.traces.session import AgentRun, Image, ModelCall, Session, ToolCall, Turn
-from eval_pipeline.viewer.selection import IN_DAYS, OF_THESE, Row, Selection
+from eval_pipeline.viewer.selection import Selection
 
 Place = tuple[int | None, int | None]  # a turn and a call. Both are None for the whole session
 
 _SCORES = f"""
 select session_id, turn, seq, evaluator, status, score, passed, label, reason, judge_model from scores
-where {IN_DAYS} and {OF_THESE}
+where {IN_DAYS} and session_id {IN_IDS}
 order by passed is not false, status = 'not_applicable', status = 'scored', evaluator, seq
 """
 _DAY = "select day from sessions where session_id in ($id, $masked) limit 1"
-_LABELS = f"from labels where {OF_THESE} order by name, time"
+_LABELS = f"from labels where session_id {IN_IDS} order by name, time"
 _DIAGNOSES = f"""
-from diagnoses where {IN_DAYS} and {OF_THESE} order by role is distinct from 'root', method != 'model', turn, seq
+from diagnoses where {IN_DAYS} and session_id {IN_IDS}
+order by role is distinct from 'root', method != 'model', turn, seq
 """
 _TRIALS = f"""
 select session_id, passed, status, ending, error, definition
-from (from trials where run = $run and {OF_THESE})
+from (from trials where run = $run and session_id {IN_IDS})
 join (select case_name, definition from cases where run = $run) using (case_name)
 """
 # Only these kinds of image are shown, whatever type the trace claims. SVG, for one, is a document.

@@ -3,7 +3,7 @@
 import json
 import threading
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, time, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from eval_pipeline.monitors.watch import Watch
@@ -17,6 +17,10 @@ SECRET = "T0123/B0456/s3cr3tT0ken"
 
 def ago(days):
     return today() - timedelta(days=days)
+
+
+def midnight(day):
+    return datetime.combine(day, time(), UTC)
 
 
 def traffic(day, n=30, failing=0, version="1", seconds=1, tokens=100, hour=0, prefix="s", answer="solved, politely"):

@@ -19,6 +19,7 @@ HOSTILE = (
     "=1+1 '\"></pre></script><script>window.hacked=1</script><img src=http://127.0.0.1:9/x onerror=window.hacked=1>"
     " ![x](http://127.0.0.1:9/y) | `a` @someone #1 ]]> &lt; \x1b[2J\x00\u202e {{7*7}}\n\n# end"
 )
+TOKEN = "a-token"
 EVALUATORS = [
     "no_tool_errors",
     {"type": "contains", "name": "solved", "value": "solved"},
@@ -76,13 +77,16 @@ def fill(project, judge_server):
 
 class Client:
     def __init__(self, address):
-        self.address, self._pool = address, urllib3.PoolManager(retries=False)
+        self.address, self.link, self._pool = address, f"{address}/?token={TOKEN}", urllib3.PoolManager(retries=False)
+        self.cookie = {"Cookie": self._pool.request("GET", self.link).headers["Set-Cookie"].split(";")[0]}
 
     def get(self, path, headers=None, **query):
-        return self._pool.request("GET", self.address + path, fields=query or None, headers=headers)
+        return self._pool.request(
+            "GET", self.address + path, fields=query or None, headers=self.cookie | (headers or {})
+        )
 
     def post(self, path, headers=None, **form):
-        headers = {"Origin": self.address} if headers is None else headers
+        headers = self.cookie | ({"Origin": self.address} if headers is None else headers)
         return self._pool.request("POST", self.address + path, fields=form, headers=headers, encode_multipart=False)
 
     def page(self, path, **query):
@@ -112,7 +116,7 @@ class Html(HTMLParser):
 
 @contextmanager
 def serving(config, **options):
-    server = server_for(build_app(config, "tester", **options))
+    server = server_for(build_app(config, "tester", TOKEN, **options))
     with listen(0) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
