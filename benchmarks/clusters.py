@@ -10,7 +10,6 @@ failures that are in a cluster whose commonest problem is theirs.
 import argparse
 import json
 import random
-import sys
 import tempfile
 from collections import Counter
 from datetime import UTC, date, datetime, time, timedelta
@@ -18,10 +17,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from benchmarks.measure import measure, run
+from benchmarks.measure import at_most, measure, run, table
 from eval_pipeline.config import load_config
 from eval_pipeline.diagnosis.clusters import cluster
 from eval_pipeline.diagnosis.scope import Scope
+from eval_pipeline.lake import Lake
 from eval_pipeline.lake.parquet import replace, schema
 from eval_pipeline.lake.store import Store
 from eval_pipeline.lake.tables import SCORES, SESSIONS, TOOL_CALLS, TRANSCRIPTS
@@ -72,17 +72,20 @@ def build(folder: Path, n_failures: int) -> None:
                 {"session_id": session.session_id, "session": encode_session(session), "session_digest": number}
                 | {"start_time": start, "name": name, "evaluator": "honest", "passed": problem < 0, "reason": reason}
             )
-        for table in (SESSIONS, TOOL_CALLS, TRANSCRIPTS, SCORES):
-            replace(store, table, table.path(day), [pa.Table.from_pylist(rows, schema(table))])
+        for kind in (SESSIONS, TOOL_CALLS, TRANSCRIPTS, SCORES):
+            replace(store, kind, kind.path(day), [pa.Table.from_pylist(rows, schema(kind))])
 
 
 def work(path: str) -> None:
     config = load_config(path)
     measure(lambda: cluster(config, Scope(DAYS)))
-    rows = config.open_lake().rows("select name, session_id from cluster_sessions")
-    placed = [(None if row["name"].endswith("various") else row["name"], int(row["session_id"][0])) for row in rows]
-    names = Counter(row["name"] for row in rows).most_common()
-    print(*(f"  {size:6,} {name}" for name, size in names), f"  purity {purity(placed):.1%}", sep="\n", file=sys.stderr)
+
+
+def stored_purity(lake: Lake) -> float:
+    rows = lake.rows("select name, session_id from cluster_sessions")
+    return purity(
+        [(None if row["name"].endswith("various") else row["name"], int(row["session_id"][0])) for row in rows]
+    )
 
 
 def main() -> None:
@@ -95,11 +98,12 @@ def main() -> None:
         return work(options.work)
     with tempfile.TemporaryDirectory() as folder:
         build(Path(folder), options.failures)
-        rounds = [("diagnosed, and clustered by words", None), ("clustered again", None)]
-        for name, model in rounds + [("clustered by embeddings", options.embeddings)] * bool(options.embeddings):
+        rows, rounds = [], [("Diagnosed, and clustered by words", None), ("Again, unchanged", None)]
+        for name, model in rounds + [("Clustered by embeddings", options.embeddings)] * bool(options.embeddings):
             (config := Path(folder, "evals.yaml")).write_text(json.dumps({"diagnosis": {"embeddings": model}}))
-            figures = run("benchmarks.clusters", "--work", config)
-            print(f"{name:35} {figures['wall']:5.2f} s, {figures['cpu']:5.2f} s of CPU, {figures['megabytes']:4.0f} MB")
+            wall, pure = run("benchmarks.clusters", "--work", config)["wall"], stored_purity(Lake(Path(folder, "lake")))
+            rows.append((name, f"{pure:.0%}", f"{wall:.2f} s", at_most(wall, 60, "{:g} s")))
+        table((f"{options.failures:,} failures", "Purity", "Wall", "Goal"), rows)
 
 
 if __name__ == "__main__":

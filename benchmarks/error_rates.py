@@ -1,14 +1,16 @@
 """Simulates how often the intervals cover the truth, and how often an unchanged agent is called a regression.
 
-python -m benchmarks.error_rates [--runs 2000]
+python -m benchmarks.error_rates [--runs 300]
 """
 
 import argparse
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 
+from benchmarks.measure import at_most, table
 from eval_pipeline.analysis.agreement import FAIL, PASS, Pair, correct
 from eval_pipeline.analysis.compare import paired_changes
 from eval_pipeline.analysis.estimates import estimates
@@ -55,23 +57,24 @@ def corrected(random: np.random.Generator, runs: int, n_labels: int, rate: float
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--runs", type=int, default=300)
     runs, random = parser.parse_args().runs, np.random.default_rng(0)
+    sizes = list(product(((5, 5), (20, 1), (20, 5), (100, 1), (100, 5), (500, 5)), RATES))
+    covered = [coverage(random, runs, *size, rate) for size, rate in sizes]
+    false, differences = zip(*(unchanged(random, runs, *size, rate, 3) for size, rate in sizes), strict=True)
+    ours, raw, _ = zip(*(corrected(random, runs, n, rate) for n, rate in product((30, 100, 400), RATES)), strict=True)
 
-    def show(title: str, shares: Sequence[float]) -> None:
-        print(f"{title:<62}" + "".join(f"{share:8.1%}" for share in shares))
+    def row(title: str, shares: Sequence[float], goal: str = "") -> tuple[str, ...]:
+        return title, *(f"{each(shares):.1%}" for each in (min, np.mean, max)), goal
 
-    show("True rate", RATES)
-    for n, trials in ((5, 5), (20, 1), (20, 5), (100, 1), (100, 5), (500, 5)):
-        size = f"{n} cases x {trials}"
-        show(f"{size}: coverage of the pass rate", [coverage(random, runs, n, trials, rate) for rate in RATES])
-        false, covered = zip(*(unchanged(random, runs, n, trials, rate, 3) for rate in RATES), strict=True)
-        show(f"{size}: coverage of the difference", covered)
-        show(f"{size}: false regressions, over 3 measures", false)
-    for n in (30, 100, 400):
-        ours, raw, _ = zip(*(corrected(random, runs, n, rate) for rate in RATES), strict=True)
-        show(f"{n} labels: coverage of the corrected rate", ours)
-        show(f"{n} labels: coverage of the judge's own rate", raw)
+    rows = [
+        row("An unchanged agent is called a regression", false, at_most(max(false), 0.05, "{:.0%}")),
+        row("A pass rate's 95% interval covers the truth", covered),
+        row("A difference's does", differences),
+        row("A judge's corrected rate's does", ours),
+        row("Its uncorrected rate's does", raw),
+    ]
+    table((f"{runs:,} simulations of each size and rate", "Least", "Mean", "Greatest", "Goal"), rows)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import pandas as pd
 import pyarrow as pa
 
 import eval_pipeline as ep
+from benchmarks import measure
 from eval_pipeline.lake.parquet import replace, schema
 from eval_pipeline.lake.run_tables import RUNS, TRIALS
 from eval_pipeline.lake.runs import RunFiles
@@ -25,10 +26,10 @@ DAY = date(2026, 12, 1)
 EVALUATORS = [f"check_{number}" for number in range(5)]
 
 
-def timed(title: str, work: Callable[[], object]) -> None:
-    cpu, wall = time.process_time(), time.perf_counter()
+def timed(title: str, work: Callable[[], object]) -> tuple[str, str]:
+    started = time.perf_counter()
     work()
-    print(f"{title:<28}{time.process_time() - cpu:7.2f} s CPU{time.perf_counter() - wall:7.2f} s wall")
+    return title, f"{time.perf_counter() - started:.2f} s"
 
 
 def store(lake: ep.Lake, table: Table, frame: pd.DataFrame) -> None:
@@ -48,7 +49,7 @@ def main() -> None:
         lake, sessions = ep.Lake(path), []
         for name in ("old", "new"):
             pd.DataFrame({"case": np.arange(n) // 5, "reward": random.random(n) < 0.9}).to_csv(file, index=False)
-            timed("import trials", lambda name=name: ep.import_trials(file, name, lake=path))
+            importing = timed("`import trials`", lambda name=name: ep.import_trials(file, name, lake=path))
             # From here on it stands for a run of our own, with sessions and evaluators.
             files, ids = RunFiles(lake.store, name), [f"{name}-{at}" for at in range(n)]
             files.write(
@@ -75,14 +76,18 @@ def main() -> None:
             {"session_id": [f"live-new-{at}" for at in range(n // 10)], "label": random.random(n // 10) < 0.9}
         )
 
-        timed("pass_k", lambda: lake.sql("from pass_k"))
-        timed("compare", lambda: ep.compare("old", "new", lake=path))
-        timed(
-            "gate, with a baseline", lambda: ep.gate("new", "old", layers="default", pass_hat_k=0.5, lake=path).record()
-        )
-        timed("ab", lambda: ep.ab("old", "new", lake=path))
-        timed("import labels", lambda: ep.import_labels(labels, evaluator=EVALUATORS[0], lake=path))
-        timed("calibrate", lambda: ep.calibrate(lake=path))
+        works = {
+            "`pass_k`": lambda: lake.sql("from pass_k"),
+            "`compare`": lambda: ep.compare("old", "new", lake=path),
+            "`gate`, with a baseline": lambda: ep.gate(
+                "new", "old", layers="default", pass_hat_k=0.5, lake=path
+            ).record(),
+            "`ab`": lambda: ep.ab("old", "new", lake=path),
+            f"`import labels`, {len(labels):,}": lambda: ep.import_labels(labels, evaluator=EVALUATORS[0], lake=path),
+            "`calibrate`": lambda: ep.calibrate(lake=path),
+        }
+        header = (f"{n:,} trials a run, and sessions a version; 5 evaluators", "Wall")
+        measure.table(header, [importing, *(timed(*each) for each in works.items())])
 
 
 if __name__ == "__main__":

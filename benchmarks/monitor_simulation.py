@@ -1,6 +1,6 @@
 """How often the default monitors alert on an agent that is well, and how soon on one that is not. Seeded.
 
-python -m benchmarks.monitor_simulation [--years 10] [--runs 100]
+python -m benchmarks.monitor_simulation [--years 2] [--runs 20]
 
 Sessions are drawn at random and summarised as the lake would; the monitors are the product's own.
 """
@@ -11,6 +11,7 @@ from datetime import date, timedelta
 
 import numpy as np
 
+from benchmarks.measure import table
 from eval_pipeline.config import Config
 from eval_pipeline.monitors.evidence import Drop, Level, Sample, Strictness, trailing, weigh
 from eval_pipeline.monitors.history import History
@@ -93,6 +94,9 @@ class Simulated(History):
             for key, times in self._turns.items()
         }
 
+    def durations(self, under):
+        return self._turns
+
     def spells(self):
         return find_spells(read_monitors(self, Config().monitors, EVALUATORS), self.days[-1], date.max)
 
@@ -106,6 +110,12 @@ def false_alarms(rng, volume, days, swing=0.0):
         for day in range(days)
     ]
     return len(Simulated(rng, agents, swing).spells())
+
+
+def pooled_false_alarms(rng, volume, days):
+    """The same with new versions every day, of ten sessions each, which are too few to be read alone."""
+    agents = [[(f"{day}.{number}", 10, WELL) for number in range(volume // 10)] for day in range(days)]
+    return len(Simulated(rng, agents).spells())
 
 
 def days_to_alert(rng, volume, fault, lasting=7):
@@ -136,29 +146,28 @@ def live_false_alarms(rng, volume, days, looks=288):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--years", type=int, default=10, help="simulated for each false-alarm rate")
-    parser.add_argument("--runs", type=int, default=100, help="bad releases for each power")
-    options, rng, volumes = parser.parse_args(), np.random.default_rng(0), (10, 40, 400, 4000)
+    parser.add_argument("--years", type=int, default=2, help="simulated for each false-alarm rate")
+    parser.add_argument("--runs", type=int, default=20, help="bad releases for each power")
+    options, rng, volumes = parser.parse_args(), np.random.default_rng(0), (10, 40, 400)
 
-    def row(name, cells):
-        print(f"{name:44}" + "".join(f"{cell:>16}" for cell in cells), flush=True)
+    def yearly(name, count, *more, up_to=400):
+        totals = (sum(count(rng, each, 365, *more) for _ in range(options.years)) for each in volumes if each <= up_to)
+        return name, *[*totals, ""][:3]
 
-    def yearly(count):
-        return (f"{np.mean([count(volume) for _ in range(options.years)]):.2f}" for volume in volumes)
+    def caught(volume, fault):
+        days = [days_to_alert(rng, volume, fault)[0] for _ in range(options.runs)]
+        return f"{days.count(1) / len(days):.0%}, {1 - days.count(None) / len(days):.0%}"
 
-    row("sessions a day", volumes)
-    row("false alarms a year", yearly(lambda volume: false_alarms(rng, volume, 365)))
-    row("  if each day's odds swing by 15%", yearly(lambda volume: false_alarms(rng, volume, 365, 0.15)))
-    row("  from 288 looks a day", yearly(lambda volume: live_false_alarms(rng, volume, 365)))
-    print("caught on the first day / within a week")
-    for name, fault in FAULTS.items():
-        found = ([days_to_alert(rng, volume, fault)[0] for _ in range(options.runs)] for volume in volumes)
-        row(
-            f"  {name}", (f"{days.count(1) / len(days):.0%} / {1 - days.count(None) / len(days):.0%}" for days in found)
-        )
-    fault = FAULTS["task completion 95% to 70%"]
-    counts = ([days_to_alert(rng, volume, fault, 30)[1] for _ in range(options.runs)] for volume in volumes)
-    row("alerts for 30 days of completion at 70%", (f"{np.mean(each):.2f}" for each in counts))
+    columns = [f"{volume} sessions a day" for volume in volumes]
+    rows = [
+        yearly("A release every ten days", false_alarms),
+        yearly("If each day's odds swing by 15%", false_alarms, 0.15),
+        yearly("Small versions, pooled", pooled_false_alarms, up_to=40),
+        yearly("288 looks a day", live_false_alarms),
+    ]
+    table((f"False alarms in {options.years} years", *columns), rows)
+    rows = [(name.capitalize(), *(caught(volume, fault) for volume in volumes)) for name, fault in FAULTS.items()]
+    table((f"Of {options.runs} bad releases, caught in a day, and in a week", *columns), rows)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import tempfile
 from datetime import date, timedelta
 from pathlib import Path
 
-from benchmarks.measure import measure, run
+from benchmarks.measure import at_most, measure, run, table
 from eval_pipeline.config import load_config
 from eval_pipeline.lake.parquet import from_rows, replace, schema
 from eval_pipeline.lake.query import connect
@@ -51,10 +51,10 @@ def build(folder: Path, n_scores: int) -> None:
         connection.execute("select setseed(0)")
         for number, day in enumerate(DAYS):
             connection.execute(_SESSIONS, {"day": number, "n": -(-n_scores // len(EVALUATORS) // len(DAYS))})
-            for table, query in _ROWS.items():
-                connection.register("declared", from_rows(table, []))
+            for kind, query in _ROWS.items():
+                connection.register("declared", from_rows(kind, []))
                 rows = connection.sql(f"from declared union all by name ({query})").to_arrow_table()
-                replace(store, table, table.path(day), [rows.cast(schema(table))])
+                replace(store, kind, kind.path(day), [rows.cast(schema(kind))])
             replace(store, TRANSCRIPTS, TRANSCRIPTS.path(day), [])
     summarise_days(store, DAYS)
 
@@ -79,9 +79,11 @@ def main() -> None:
         return watch(*options.watch)
     with tempfile.TemporaryDirectory() as folder:
         build(Path(folder), options.scores)
-        for name, n_days in (("the year, for the first time", 365), ("the year again", 365), ("a nightly sweep", 4)):
+        rows = []
+        for name, n_days in (("The year", 365), ("The year again, unchanged", 365), ("A nightly sweep's days", 4)):
             figures = run("benchmarks.monitors", "--watch", Path(folder, "evals.yaml"), n_days)
-            print(f"{name:30} {figures['wall']:5.2f} s, {figures['cpu']:5.2f} s of CPU, {figures['megabytes']:4.0f} MB")
+            rows.append((name, f"{figures['wall']:.2f} s", at_most(figures["wall"], 2, "{:g} s")))
+        table((f"Monitors over {options.scores:,} scores", "Wall", "Goal"), rows)
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ python -m benchmarks.viewer [--sessions 1000000] [--days 365] [--keep DIR]
 
 The lake is synthetic: ten scores a session, a release every two weeks, two runs of 1,000 cases and 5 trials, 100
 labels, and one session of 500 turns. Each page is asked for over HTTP, from `eval-pipeline view`, which keeps no
-answers. An indented row is a part that its page loads afterwards. With Chromium on PATH, it also scrolls through the
-long transcript and times the frames.
+answers. Latency and cost, and the calibration figures, load after their pages.
+With Chromium on PATH, it also scrolls through the long transcript and times the frames.
 """
 
 import argparse
@@ -17,14 +17,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
+from urllib.parse import urljoin
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import duckdb
 import pyarrow as pa
 
-from benchmarks.measure import OFFLINE
+from benchmarks.measure import OFFLINE, at_most, table
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.diagnosis_tables import CLUSTER_SESSIONS, PRODUCTION
 from eval_pipeline.lake.labels import Label, write_labels
@@ -115,13 +117,13 @@ def build(store: Store, n_sessions: int, days: list[date]) -> None:
         for number, day in enumerate(days):
             connection.execute(_BASE, {"day": day, "n": n_sessions // len(days), "version": f"1.{number // 14}"})
             connection.execute(_TALK)
-            for table, query in _ROWS.items():
-                connection.register("declared", from_rows(table, []))
+            for kind, query in _ROWS.items():
+                connection.register("declared", from_rows(kind, []))
                 rows = connection.sql(f"from declared union all by name ({query})").to_arrow_table()
-                with Draft(table) as draft:
-                    for batch in rows.cast(schema(table)).to_batches(2000):
+                with Draft(kind) as draft:
+                    for batch in rows.cast(schema(kind)).to_batches(2000):
                         draft.add(pa.Table.from_batches([batch]))
-                    draft.publish(store, table.path(day))
+                    draft.publish(store, kind.path(day))
         for run in ("before", "after"):
             _write_run(RunFiles(store, run), connection)
         some = connection.sql("select session_id from base where run is null and n_turns < 5 limit 100").fetchall()
@@ -148,9 +150,9 @@ def _write_run(files: RunFiles, connection: duckdb.DuckDBPyConnection) -> None:
 def pages(days: list[date]) -> dict[str, str]:
     return {
         "overview": "/",
-        "  its latency and cost": "/usage",
+        "its latency and cost": "/usage",
         "overview, all days": f"/?from={days[0]}",
-        "  their latency and cost": f"/usage?from={days[0]}",
+        "their latency and cost": f"/usage?from={days[0]}",
         "overview, one version": f"/?version=1.{(len(days) - 1) // 14}",
         "sessions": "/sessions",
         "a point's failing sessions": f"/sessions?from={days[1]}&to={days[1]}&evaluator=check_3&status=failed",
@@ -165,35 +167,37 @@ def pages(days: list[date]) -> dict[str, str]:
         "two transcripts": "/compare/case?baseline=before&candidate=after&case=case-7",
         "failures": "/failures",
         "calibration": "/calibration",
-        "  its figures": "/calibration/figures",
+        "its figures": "/calibration/figures",
         "labelling": f"/label?id=after-7&day={LAST}&evaluator=check_1",
         "SQL": "/sql?q=select+evaluator,+avg(mean)+from+daily_scores+group+by+all",
     }
 
 
-def time_pages(address: str, paths: dict[str, str]) -> None:
-    opener = build_opener(ProxyHandler({}))
+def time_pages(link: str, paths: dict[str, str]) -> Iterator[tuple[str, ...]]:
+    opener = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+    opener.open(link.replace("/?", "/static/viewer.js?")).read()
     for name, path in paths.items():
         times = []
-        for _ in range(4):
-            time.sleep(0.5)  # as a reader would
+        for _ in range(3):
+            time.sleep(0.3)  # as a reader would
             started = time.perf_counter()
-            size = len(opener.open(address + path).read())
+            opener.open(urljoin(link, path)).read()
             times.append(time.perf_counter() - started)
-        print(f"{name:28} first {times[0]:5.2f} s, then {statistics.median(times[1:]):5.2f} s, {size / 1000:6,.0f} kB")
+        yield name, f"{times[0]:.2f} s", f"{(median := statistics.median(times)):.2f} s", at_most(median, 0.5, "{:g} s")
 
 
-def time_scrolling(address: str, chromium: str) -> None:
+def time_scrolling(link: str, chromium: str) -> None:
     from playwright.sync_api import sync_playwright
 
     flags = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
         started = time.perf_counter()
-        page.goto(f"{address}/session?id=long&day={LAST}")
+        page.goto(link.replace("/?", f"/session?id=long&day={LAST}&"))
         loaded, gaps = time.perf_counter() - started, page.evaluate(_FRAMES)
     cuts = statistics.quantiles(gaps, n=100)
-    print(f"500 turns load in {loaded:.2f} s; a frame of scrolling takes {cuts[49]:.0f} ms (p50), {cuts[98]:.0f} (p99)")
+    row = (f"{LONG_TURNS} turns", f"{loaded:.2f} s", f"{cuts[49]:.0f} ms", f"{cuts[98]:.0f} ms")
+    table(("In Chromium", "Loads in", "A frame of scrolling, median", "p99"), [row])
 
 
 def main() -> None:
@@ -210,10 +214,10 @@ def main() -> None:
         with subprocess.Popen(command, env=os.environ | OFFLINE, stdout=subprocess.PIPE, text=True) as viewer:
             try:
                 assert viewer.stdout
-                address = viewer.stdout.readline().strip()
-                time_pages(address, pages(days))
+                link, size = viewer.stdout.readline().strip(), f"{options.sessions:,} sessions in {options.days} days"
+                table((f"Page, on {size}", "First visit", "Median of 3", "Goal"), time_pages(link, pages(days)))
                 if chromium := shutil.which("chromium"):
-                    time_scrolling(address, chromium)
+                    time_scrolling(link, chromium)
             finally:
                 viewer.terminate()
 
