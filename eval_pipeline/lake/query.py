@@ -44,13 +44,14 @@ def on_days(days: Iterable[date]) -> str:
     return "day in ({})".format(", ".join(f"date '{day}'" for day in sorted({date.min, *days})))
 
 
-def connect(threads: int | None = None) -> duckdb.DuckDBPyConnection:
+def connect(threads: int | None = None, megabytes: int | None = None) -> duckdb.DuckDBPyConnection:
     """An empty in-memory database that works in UTC and never downloads an extension."""
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             **({"threads": threads} if threads else {}),
+            **({"memory_limit": f"{megabytes}MB"} if megabytes else {}),
             "python_enable_replacements": False,
             "temp_directory": f"{tempfile.gettempdir()}/eval-pipeline-duckdb-{uuid.uuid4().hex}",
         }
