@@ -6,7 +6,7 @@ LABELS = Table(
     "labels",
     {
         "id": TEXT,
-        "kind": (TEXT, "`annotation`, or users' `feedback`."),
+        "kind": (TEXT, "`annotation`, which alone checks a judge; `review`, if the verdict was seen; or `feedback`."),
         "session_id": TEXT,
         "trace_id": TEXT,
         "span_id": TEXT,
