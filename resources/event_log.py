@@ -46,8 +46,18 @@ class EventLog(ConsolidatedSqliteEventLogStorage):
             self.store_asset_event(event, id)
         for event in events:
             if not event.get_dagster_event().asset_key:
-                self.store_event(event)
+                self.store_event(_for_the_whole_run(event))
 
     def dispose(self) -> None:
         super().dispose()  # type: ignore[no-untyped-call]
         self._engine.dispose()
+
+
+def _for_the_whole_run(entry: dg.EventLogEntry) -> dg.EventLogEntry:
+    """A check has one result for a run, but Dagster plans one for each day, and those stay unanswered."""
+    event = entry.get_dagster_event()
+    if event.event_type != dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED:
+        return entry
+    planned = event.asset_check_planned_data
+    whole = type(planned)(asset_key=planned.asset_key, check_name=planned.check_name)
+    return entry._replace(dagster_event=event._replace(event_specific_data=whole))
