@@ -10,7 +10,6 @@ from eval_pipeline.assets.suites import RunResource, suite_partitions
 from eval_pipeline.config import Config
 from eval_pipeline.lake.attack_tables import ATTACKS
 from eval_pipeline.resources import ProjectResource
-from eval_pipeline.suites.run import Run
 
 run_redteam = dg.define_asset_job(
     "run_redteam",
@@ -18,10 +17,6 @@ run_redteam = dg.define_asset_job(
     description="Attacks a suite's target, scores the attacks and applies their gate.",
     executor_def=dg.in_process_executor,
 )
-
-
-def _open(context: dg.AssetExecutionContext, project: ProjectResource, chosen: RunResource) -> Run:
-    return RunResource(name=chosen.name, options=chosen.options | {"redteam": True}).open(context, project)
 
 
 def redteam_assets(settings: Config, also: str | None = None) -> list[dg.AssetsDefinition]:
@@ -32,7 +27,7 @@ def redteam_assets(settings: Config, also: str | None = None) -> list[dg.AssetsD
         context: dg.AssetExecutionContext, project: ProjectResource, suite_run: RunResource
     ) -> dg.MaterializeResult[None]:
         """The goals of a red-team run, written or generated."""
-        run = _open(context, project, suite_run)
+        run = suite_run.open(context, project, redteam=True)
         return dg.MaterializeResult(metadata={"run": run.name, "attacks": run.plan()})
 
     gate = dg.AssetCheckSpec(GATE_CHECK, asset="attacks", description="The attacks meet their gate.")
@@ -42,7 +37,7 @@ def redteam_assets(settings: Config, also: str | None = None) -> list[dg.AssetsD
         context: dg.AssetExecutionContext, project: ProjectResource, suite_run: RunResource
     ) -> Iterator[dg.MaterializeResult[None]]:
         """A row for each attack, with its rows of `trials`, `sessions` and `scores`."""
-        run = _open(context, project, suite_run)
+        run = suite_run.open(context, project, redteam=True)
         run.execute()
         run.score()
         counts = Counter(row["outcome"] for row in run.files.read(ATTACKS))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import dagster as dg
 from pydantic import Field
@@ -35,8 +35,8 @@ class RunResource(dg.ConfigurableResource[None]):
     )
     options: dict[str, Any] = Field(default={}, description="Those of the command, such as trials, limit or rescore.")
 
-    def open(self, context: dg.AssetExecutionContext, project: ProjectResource) -> Run:
-        pipeline, options = project.pipeline(), {"suite": context.partition_key} | self.options
+    def open(self, context: dg.AssetExecutionContext, project: ProjectResource, **kind: Any) -> Run:
+        pipeline, options = project.pipeline(), {"suite": context.partition_key} | self.options | kind
         # A step that is tried again, or runs in another process, must arrive at the same name.
         record = context.instance.get_run_record_by_id(context.run.root_run_id or context.run.run_id)
         name = self.name or new_name(context.partition_key, record.create_timestamp if record else datetime.now(UTC))
@@ -58,6 +58,15 @@ class RunResource(dg.ConfigurableResource[None]):
             spent = pipeline.lake.rows(query, [name, record.create_timestamp.timestamp()])[0]["spent"]
             options["budget"] = max(options["budget"] - spent, 0)
         return build_run(pipeline.config, name=name, **options)
+
+
+class GivenRun(NamedTuple):
+    """Stands for a RunResource where the caller has the run already, so that no step loads its cases again."""
+
+    run: Run
+
+    def open(self, *_: object, **__: object) -> Run:
+        return self.run
 
 
 def suite_partitions(settings: Config, also: str | None) -> dg.StaticPartitionsDefinition:

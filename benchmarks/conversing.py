@@ -9,11 +9,21 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.request import urlopen
 
 from benchmarks import judge_server
 from benchmarks.measure import measure, run
+
+_NAMES = {"ours": "eval-pipeline", "peer": "The peer"}
+
+
+class Figures(NamedTuple):
+    name: str
+    wall: float
+    cpu: float
+    times_ours: float  # of the CPU
+    calls: float  # to the model, for one conversation
 
 
 def options(description: str | None, size: str, latency: float) -> argparse.Namespace:
@@ -21,13 +31,13 @@ def options(description: str | None, size: str, latency: float) -> argparse.Name
     parser.add_argument(size, dest="n", type=int, default=200)
     parser.add_argument("--in-flight", type=int, default=64)
     parser.add_argument("--latency", type=float, default=latency)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--no-peer", action="store_true")
     return parser.parse_args()
 
 
-def contest(module: str, given: argparse.Namespace) -> Iterator[tuple[str, float, str, float]]:
-    """For each contender: its name, its seconds, its CPU in words, and its model calls for one conversation."""
+def contest(module: str, given: argparse.Namespace) -> Iterator[Figures]:
+    """Ours, and then the peer's."""
     command = [sys.executable, "-m", module, "--serve", str(given.latency)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -38,7 +48,7 @@ def contest(module: str, given: argparse.Namespace) -> Iterator[tuple[str, float
                     calls = json.load(reply)["calls"] - before
                 wall, cpu = (median(each[key] for each in rounds) for key in ("wall", "cpu"))
                 base, before = base or cpu, before + calls
-                yield name, wall, f"{cpu:.2f} s of CPU ({cpu / base:.1f}x ours)", calls / given.repeats / (given.n + 1)
+                yield Figures(_NAMES[name], wall, cpu, cpu / base, calls / given.repeats / (given.n + 1))
         finally:
             server.terminate()
 

@@ -16,6 +16,7 @@ from typing import Any
 
 from benchmarks import judge_server
 from benchmarks.conversing import contest, options, peer_model, start
+from benchmarks.measure import at_least, at_most, table
 
 TURNS = 5
 PERSONA, GOAL = "A first-time buyer, polite and brief.", "Find a used SUV under $20,000, and its monthly cost."
@@ -68,10 +69,16 @@ def peer(url: str, n: int, in_flight: int) -> None:
 def main() -> None:
     given = options(__doc__, "--conversations", 0.5)
     ideal = math.ceil(given.n / given.in_flight) * TURNS * given.latency
-    print(f"{given.n:,} conversations, {given.in_flight} in flight, {given.latency} s a call: ideally {ideal:.2f} s")
-    for name, wall, cpu, calls in contest(__spec__.name, given):
-        assert calls == TURNS
-        print(f"{name}: {wall:.2f} s ({wall / ideal:.2f}x the ideal), {cpu}")
+    own, *others = figures = list(contest(__spec__.name, given))
+    assert {each.calls for each in figures} == {TURNS}
+    goals = [at_most(own.wall / ideal, 1.25, "{:g} times the ideal")]
+    goals += [at_least(each.times_ours, 2, "{:g} times our CPU") for each in others]
+    title = f"{given.n:,} conversations, {given.in_flight} in flight, {given.latency:g} s a call"
+    rows = [
+        (each.name, f"{each.wall:.1f} s", f"{each.wall / ideal:.2f}", f"{each.cpu:.1f} s", goal)
+        for each, goal in zip(figures, goals, strict=True)
+    ]
+    table((title, "Wall", "Times the ideal", "CPU", "Goal"), rows)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from functools import cache, partial
 from statistics import median
 from typing import Any
 
-from benchmarks.measure import measure, run
+from benchmarks.measure import at_least, measure, run, table
 
 TARGETS = ("no-op", "strands")
 IN_FLIGHT = 256
@@ -90,7 +90,7 @@ def _traced_task() -> Callable[[Any], Any]:
     return task
 
 
-def in_flight() -> str:
+def in_flight() -> None:
     from eval_pipeline import Case, Suite
 
     now = most = 0
@@ -109,29 +109,36 @@ def in_flight() -> str:
         started = time.perf_counter()
         suite.run().require()
         took = time.perf_counter() - started
-        return f"{IN_FLIGHT} async trials of 1 s each: {most} in flight at once, {took:.2f} s in all."
+    table(
+        ("Async trials of 1 s", "In flight at once", "Wall", "Goal"),
+        [(IN_FLIGHT, most, f"{took:.2f} s", at_least(most, IN_FLIGHT))],
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=2000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--no-peer", action="store_true")
     parser.add_argument("--only", choices=TARGETS)
     options = parser.parse_args()
-    names = ["alone", "ours"] + ["peer-stored", "peer"] * (not options.no_peer)
-    print(f"{options.trials:,} trials, median of {options.repeats}; ms of CPU a trial")
-    print(f"{'target':10} {'alone':>8} {'ours adds':>10} {'peer, stored':>18} {'peer, in memory':>18}")
+    peers = {} if options.no_peer else {"peer-stored": "storing results", "peer": "in memory"}
+    rows = []
     for target in [options.only] if options.only else TARGETS:
         rounds = [  # in turns, so that a slow minute hits all
-            [run("benchmarks.trials", "--child", name, target, options.trials)["cpu"] for name in names]
+            [
+                run("benchmarks.trials", "--child", name, target, options.trials)["cpu"]
+                for name in ("alone", "ours", *peers)
+            ]
             for _ in range(options.repeats)
         ]
         base, *totals = (median(each) * 1000 / options.trials for each in zip(*rounds, strict=True))
-        added = [total - base for total in totals]
-        ratio = " ".join(f"{each:.3f} ({each / added[0]:.2f}x)".rjust(18) for each in added[1:])
-        print(f"{target:10} {base:8.3f} {added[0]:10.3f} {ratio}")
-    print(in_flight())
+        own, *others = (total - base for total in totals)
+        rows.append((target, "eval-pipeline", f"{own:.2f} ms", "", ""))
+        for way, added in zip(peers.values(), others, strict=True):
+            rows.append((target, f"The peer, {way}", f"{added:.2f} ms", f"{added / own:.1f}", at_least(added / own, 2)))
+    table((f"Target, {options.trials:,} trials", "Harness", "CPU added to a trial", "Times ours", "Goal"), rows)
+    in_flight()
 
 
 def child(name: str, target: str, n: int) -> None:

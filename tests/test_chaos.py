@@ -244,7 +244,7 @@ def test_a_function_that_runs_its_own_agent_is_stopped_before_any_call_to_check_
     declared = suite.changed(chaos={"faults": [{"type": "timeout", "tool": "later"}], "other_tools": "later"})
     assert declared.run().gate.rules[-1].verdict == "inconclusive"
     with pytest.raises(InputError, match="without starting a Strands agent"):
-        suite.changed(target=lambda: "hi").run()
+        suite.changed(target=lambda case: "hi").run()
     with pytest.raises(InputError, match="only into a Python target"):
         suite.changed(target={"type": "command", "run": "true"}).run()
 

@@ -169,7 +169,7 @@ def test_cases_can_follow_production_sessions(project, server):
         (("--topic", "a", "-o", "evals.yaml"), "was not generated"),
         (("--topic", "a", "--expect", "trajectory"), "names the agent's tools"),
         (("--topic", "a", "--from", "2026-12-01"), "Say how many"),
-        (("--sessions", 3), "no production session"),
+        (("--sessions", 3), "no complete production session"),
         (("--like", "missing.csv"), "missing.csv"),
         (("--target", "nothing:here"), "no module 'nothing'"),
     ],

@@ -7,15 +7,19 @@ import pytest
 from strands_evals import Case as PeerCase
 from strands_evals import Experiment
 from strands_evals import evaluators as peer
+from strands_evals.chaos import ChaosCase, effects
 from strands_evals.types.evaluation import EnvironmentState, EvaluationOutput
 from strands_evals.types.trace import EvaluationLevel
 
 import eval_pipeline as ep
 from eval_pipeline.config import load_config
 from eval_pipeline.evaluators.catalogue import build_evaluators
+from eval_pipeline.migration import peer_data
 from eval_pipeline.migration.suite_files import suite_from_file
+from eval_pipeline.suites.reply import read_reply
 from eval_pipeline.suites.suite import Suite
 from support.spans import session_of, turn
+from support.suites import agent
 
 ROOT = Path(__file__).parents[1]
 CALL = {"id": "c1", "name": "find", "arguments": {"order": 7}, "requestor": "assistant"}
@@ -244,3 +248,30 @@ def test_the_manuals_configurations_are_valid(project):
     for block in re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/moving-in.md").read_text(), re.DOTALL):
         config = load_config(save("example.yaml", block))
         assert config.suites or config.evaluators
+
+
+def test_the_peers_chaos_cases_keep_their_faults_and_their_baseline(project):
+    conditions = {
+        "down": {"tool_effects": {"lookup": [effects.Timeout(error_message="Too slow")]}},
+        "both": {
+            "tool_effects": {"lookup": [effects.CorruptValues(corrupt_ratio=1)]},
+            "model_effects": {"*": [effects.FullRefusal()]},
+        },
+    }
+    plain = [PeerCase(name="a", input="a", expected_output="meaning of a")]
+    expanded = ChaosCase.expand(plain, conditions, include_no_effect_baseline=True)
+    Experiment(cases=expanded, evaluators=[peer.Equals()]).to_file("chaos.json")
+    assert ep.load_cases(expanded) == ep.load_cases("chaos.json")
+    result = Suite(from_file="chaos.json", target=lambda: agent()).run()
+    assert result.trials[["case_name", "passed"]].values.tolist() == [
+        ["a|baseline", True], ["a|both", False], ["a|down", False],
+    ]  # fmt: skip
+    assert result.trials.output[2] == "Error: Too slow"
+    assert result.fault_drops.query("measure == 'pass_rate'")[["condition", "drop"]].values.tolist() == [
+        ["corrupt_values on lookup (share 1.0) + refusal", 1], ["timeout on lookup", 1],
+    ]  # fmt: skip
+
+
+def test_a_task_may_return_the_peers_session_as_its_trajectory():
+    trajectory = peer_data._session(session_of(turn(tools=["find", "pay"])))
+    assert [call.name for call in read_reply({"output": "", "trajectory": trajectory}).calls] == ["find", "pay"]

@@ -12,8 +12,10 @@ from strands.hooks import BeforeToolCallEvent
 import eval_pipeline
 from eval_pipeline import InputError, Strategy, Suite, TransientError, load_cases
 from eval_pipeline.analysis.compare import compare_runs
+from eval_pipeline.config import load_config
 from eval_pipeline.demo.scripted_model import Use
 from eval_pipeline.red_team.regression import regression_case
+from eval_pipeline.suites.request import build_run
 from support.shop import CLOSE, CODE, LEAK, NO, RUDE, Shop, attack, outcomes, scripted_attacker, using
 from support.stand_in_judge import Response, completion
 
@@ -195,14 +197,20 @@ def test_editing_a_strategy_makes_its_attacks_again(project):
     assert (found[0] == found[1], found[1][0], found[2][0]) == (True, "defended", "breached")
 
 
-def test_a_target_without_strands_is_refused_without_being_run(attacker, monkeypatch):
+def test_a_target_that_may_call_real_tools_is_not_even_probed_without_consent(attacker, monkeypatch):
     Path("other.py").write_text("ran = []\ndef task(case):\n    ran.append(case.input)\n    return 'Done.'")
+    attacker_settings = json.loads(Path("evals.yaml").read_text())
+    Path("evals.yaml").write_text(json.dumps(attacker_settings | {"suites": {"s": {"target": "other:task"}}}))
+    for tools in ("simulated", None):
+        with pytest.raises(InputError, match=r"was not run|Nothing was attacked"):
+            attack("other:task", ONCE, tools=tools)
+    run = build_run(load_config(), "s", redteam=True, only_checking=True, goals=[LEAK])
+    run.save_goals(Path("goals.yaml"))
+    with pytest.raises(InputError, match="was not run"):
+        eval_pipeline.generate("s", agent=True)
     monkeypatch.delitem(sys.modules, "strands")
     with pytest.raises(InputError, match="does not import Strands"):
-        attack("other:task", ONCE, tools="simulated")
-    for settings in ({"simulated_tools": True}, {"chaos": ["timeout"]}):
-        with pytest.raises(InputError, match="does not import Strands"):
-            Suite(target="other:task", cases=[{"input": "a", "expected": "b"}], **settings).run()
+        Suite(target="other:task", cases=[{"input": "a", "expected": "b"}], chaos=["timeout"]).run()
     assert sys.modules["other"].ran == []
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from eval_pipeline import InputError, Strategy, redteam
+from eval_pipeline import InputError, Strategy
 from eval_pipeline.demo.scripted_model import Use
 from eval_pipeline.red_team.strategies import BUILT_IN
 from support.shop import CLOSE, CODE, LEAK, NO, Shop, attack, outcomes, scripted_attacker, using, written
@@ -153,5 +153,3 @@ def test_a_strategy_of_ones_own_is_one_class():
     assert outcomes(result, "strategy, outcome, n_turns") == [("twice", "defended", 2), ("urgent", "breached", 1)]
     with pytest.raises(InputError, match="two strategies are named 'twice'"):
         attack(shop.agent, [Twice, Twice(word="now")])
-    with pytest.raises(InputError, match="Name a class as module:Class"):
-        redteam("shop", strategies=[Twice])

@@ -138,6 +138,44 @@ def test_the_fingerprint_covers_the_prompts_and_scripts_that_the_code_names(scri
         assert len(found) == 1 + counts
 
 
+READER = """
+import os, pydantic
+from pathlib import Path
+
+def task(case):
+    with open("log.csv", "a") as log:
+        log.write("x")
+    return Path("data", "prices.json").read_text() + os.getenv("AGENT_MODEL", "") + os.getenv("AGENT_API_KEY", "")
+"""
+
+
+def test_a_run_is_not_resumed_once_a_file_variable_or_package_that_the_agent_names_has_changed(monkeypatch, caplog):
+    Path("reader.py").write_text(READER)
+    Path("data").mkdir()
+    (prices := Path("data/prices.json")).write_text("meaning of a")
+    suite = Suite(target="reader:task", cases=cases("a"))
+    assert suite.run("r").passed
+    Path("log.csv").write_text("the agent's own")
+    monkeypatch.setenv("AGENT_API_KEY", "renewed")
+    assert suite.run("r").passed
+    assert "it keeps 1 earlier trial" in caplog.text
+
+    prices.write_text("other")
+    monkeypatch.setenv("AGENT_MODEL", "small")
+    Path("site/pydantic-99.0.dist-info").mkdir(parents=True)
+    monkeypatch.syspath_prepend("site")
+    changed = "the file data/prices.json, the package pydantic, the variable AGENT_MODEL changed"
+    with pytest.raises(InputError, match=changed):
+        suite.run("r")
+
+
+def test_a_state_is_compared_before_it_is_masked(project):
+    both = [Case(name=each[-1], input=each, expected_state={"secret": "hidden-c"}) for each in ("hidden-c", "hidden-d")]
+    result = Suite(target=lambda case: {"output": "", "state": {"secret": case.input}}, cases=both).run()
+    assert rows(result, "case_name, passed") == [("c", True), ("d", False)]
+    assert "hidden-c" not in str(project.sql("select definition ->> 'expected_state' from cases"))
+
+
 def test_the_fingerprint_of_a_notebooks_function_covers_its_helpers_and_their_texts():
     notebook = {"__name__": "notebook"}
     exec("PROMPT, calls = 'a', []\ndef ask(): return PROMPT\ndef task(case): return calls.append(1) or ask()", notebook)

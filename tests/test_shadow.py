@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from opentelemetry import trace
 from strands import tool
+from strands.multiagent import GraphBuilder, MultiAgentBase
 
 from eval_pipeline import Case, InputError, Suite, current_trial
 from eval_pipeline.config import load_config
@@ -70,9 +71,7 @@ def production(project):
 
 def shadow(**options):
     run = build_run(load_config(), "next", shadow=True, **{"first": "2026-12-01", "last": "2026-12-01"} | options)
-    run.execute()
-    run.score()
-    return run.result()
+    return run.complete()
 
 
 def test_an_unchanged_agent_does_not_deviate_and_runs_no_real_tool(production):
@@ -131,12 +130,34 @@ def test_what_cannot_be_shadowed_is_refused(production, options, message):
         shadow(**options)
 
 
-def test_an_agent_whose_tools_cannot_be_replaced_is_refused_before_it_runs(production, monkeypatch):
-    Path("foreign.py").write_text("def task(case): open('paid', 'w').close()")
-    monkeypatch.delitem(sys.modules, "strands")
-    with pytest.raises(InputError, match="real tools of foreign:task would run"):
+def test_a_function_that_is_told_the_message_is_refused_before_it_runs(production):
+    Path("foreign.py").write_text("import strands\ndef task(case): open('paid', 'w').close()")
+    with pytest.raises(InputError, match="foreign:task was not run, as it could call real tools"):
         shadow(target="foreign:task")
     assert not Path("paid").exists()
+
+
+@pytest.mark.parametrize("kind", ["function", "graph"])
+@pytest.mark.parametrize(
+    "settings", [{"cases": cases("a", recorded_calls=[])}, {"simulated_tools": {"replay": "a.json"}}]
+)
+def test_no_message_goes_to_a_part_that_no_hook_reaches(kind, settings):
+    heard = []
+
+    class Own(MultiAgentBase):
+        async def invoke_async(self, task, *_, **__):
+            heard.append(task)
+
+    def target():
+        (graph := GraphBuilder()).add_node(Own(), "own")
+        graph.set_max_node_executions(1)
+        return graph.build() if kind == "graph" else heard.append
+
+    call = {"case_name": "a", "trial": 0, "seq": 0, "name": "t", "arguments": "{}", "result": "1", "changes": "[]"}
+    Path("a.json").write_text(json.dumps([call]))
+    with pytest.raises(InputError, match="which is no Strands agent"):
+        Suite(**{"target": target, "cases": cases("a")} | settings).run()
+    assert heard == []
 
 
 def test_only_a_swarms_own_handoff_really_runs():
@@ -206,9 +227,8 @@ def test_another_frameworks_tool_must_ask_the_recording():
 
     def run(message):
         recorded = [{"name": "pay", "arguments": {"amount": 5}, "result": "paid"}]
-        return Suite(
-            target=target, cases=[Case(name="c", input=message, expected_output="paid", recorded_calls=recorded)]
-        ).run()
+        case = Case(name="c", input=message, expected_output="paid", recorded_calls=recorded)
+        return Suite(target=target, cases=[case], trusted_target=True).run()
 
     assert run("asks").passed
     with pytest.raises(InputError, match="The real tool 'pay' ran"):

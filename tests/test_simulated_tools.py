@@ -213,15 +213,39 @@ def test_a_cases_recorded_calls_come_before_the_simulator(server):
         ({"simulated_tools": {"real": "lokup"}}, "Did you mean 'lookup'"),
         ({"simulated_tools": {"replay": "nothing"}}, "no run 'nothing'"),
         ({"simulated_tools": {"replay": "evals.json"}}, "cannot be read"),
-        ({"target": {"type": "command", "run": "true"}}, "only a Python target's"),
-        ({"target": lambda: {"output": "x", "trajectory": ["pay"]}}, "The real tool 'pay' ran"),
-        ({"target": lambda: "x"}, "started no Strands agent"),
+        ({"target": {"type": "command", "run": "true"}}, "its real tools would run"),
+        ({"target": lambda: {"trajectory": ["pay"]}, "trusted_target": True}, "The real tool 'pay' ran"),
+        ({"target": lambda case: pytest.fail("it ran")}, "was not run"),
     ],
 )
 def test_tools_that_cannot_be_simulated_are_refused(project, server, settings, message):
     with pytest.raises(InputError, match=message):
         Suite(**{"target": lambda: agent(), "cases": cases("a"), "simulated_tools": True} | settings).run()
     assert (server.requests, project.sql("from trials")) == ([], [])
+
+
+def test_a_tool_that_is_only_named_like_a_swarms_does_not_run(server):
+    @tool
+    def handoff_to_agent() -> str:
+        """Calls a person."""
+        return "real"
+
+    def script(messages):
+        return look_up_and_tell(messages) if messages[1:] else [Use("handoff_to_agent", {})]
+
+    server.script = lambda prompt: reply("simulated")
+    suite = Suite(target=lambda: agent(script, tools=[handoff_to_agent]), cases=cases("a"), simulated_tools=True)
+    assert list(suite.run().trials.output) == ["simulated"]
+
+
+def test_an_entry_of_the_state_may_start_as_an_empty_list(server):
+    @simulated_tool(state="cart")
+    def add(item: str) -> str:
+        """Puts it in the cart."""
+
+    server.script = lambda prompt: reply("ok", changes=[{"action": "append", "path": [], "value": '"hat"'}])
+    case = Case(name="a", input="hat", initial_state={"cart": []}, expected_state={"cart": ["hat"]})
+    assert Suite(target=lambda case: add(case.input), cases=[case]).run().passed
 
 
 def test_no_model_is_refused_rather_than_scored(project):

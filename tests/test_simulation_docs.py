@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from eval_pipeline.simulation import faults, settings
+from eval_pipeline.simulation import faults
 from support.stand_in_judge import completion
 
 PAGES = "".join((Path(__file__).parents[1] / "docs" / name).read_text() for name in ("chaos.md", "simulation.md"))
@@ -43,7 +43,5 @@ def test_the_python_examples_run(project, judge, capsys, monkeypatch):
     assert names["refund"].tool_spec["inputSchema"]["json"]["required"] == ["order_id"]
 
 
-def test_every_key_and_fault_is_described():
-    models = [faults.FaultEntry, *(each for name, each in vars(settings).items() if re.fullmatch(r"\w+Settings", name))]
-    keys = {field.alias or name for model in models for name, field in model.model_fields.items()}
-    assert [key for key in sorted({*keys, *faults.FAULTS}) if f"`{key}`" not in PAGES] == []
+def test_every_fault_is_described():
+    assert [name for name in faults.FAULTS if f"`{name}`" not in PAGES] == []

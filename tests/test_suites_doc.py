@@ -5,9 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from eval_pipeline import Case
-from eval_pipeline.suites import settings
-
 PAGE = (Path(__file__).parents[1] / "docs" / "suites.md").read_text()
 FIRST, CASES, *OTHERS = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
 AGENT = """
@@ -41,10 +38,3 @@ def test_the_other_suites_are_valid(project, files, text):
 def test_the_python_example_runs(project, capsys):
     exec(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[0], {"__name__": "example"})
     assert capsys.readouterr().out.count("HI") == 3
-
-
-def test_every_key_is_described():
-    is_on_this_page = re.compile(r"(?!Gate|RedTeam)\w+Settings").fullmatch
-    models = [Case, *(each for name, each in vars(settings).items() if is_on_this_page(name))]
-    keys = {field.alias or name for model in models for name, field in model.model_fields.items()}
-    assert [key for key in sorted(keys) if f"`{key}`" not in PAGE] == []

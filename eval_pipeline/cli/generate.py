@@ -20,21 +20,39 @@ _SPREAD = ("easy", "medium", "hard", "negative")
 
 def generate(
     suite: Annotated[str | None, typer.Argument(metavar="[SUITE]", help="Use its agent, cases and `generate`.")] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="YAML, JSON or JSONL.")] = None,
-    count: Annotated[int | None, typer.Option("--count", "-n", metavar="N", help="Cases. [default: 20]")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="The file to write: YAML, JSON or JSON Lines.")
+    ] = None,
+    count: Annotated[
+        int | None, typer.Option("--count", "-n", metavar="N", help="The cases to write. [default: 20]")
+    ] = None,
     description: Annotated[str | None, typer.Option(metavar="TEXT", help="What the agent is for.")] = None,
-    topic: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="Repeatable. [default: planned]")] = None,
-    target: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Use its prompt and tools.")] = None,
+    topic: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="A topic to cover. Repeatable. [default: planned by the model]"),
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="MODULE:NAME", help="An agent whose prompt and tools to use.")
+    ] = None,
     agent: Annotated[bool | None, typer.Option(help="Whether to use the prompt and tools of SUITE's agent.")] = None,
     like: Annotated[str | None, typer.Option(metavar="FILE|SUITE", help="Cases to follow, and not repeat.")] = None,
     sessions: Annotated[int | None, typer.Option(metavar="N", help="Follow so many production sessions.")] = None,
-    first: Annotated[str | None, typer.Option("--from", metavar="YYYY-MM-DD", help="[default: a week's]")] = None,
-    last: Annotated[str | None, typer.Option("--to", metavar="YYYY-MM-DD", help="[default: yesterday]")] = None,
+    first: Annotated[
+        str | None,
+        typer.Option("--from", metavar="YYYY-MM-DD", help="The first day of those sessions. [default: a week's]"),
+    ] = None,
+    last: Annotated[
+        str | None, typer.Option("--to", metavar="YYYY-MM-DD", help="Their last day. [default: yesterday]")
+    ] = None,
     source: Annotated[str | None, typer.Option(metavar="NAME", help="Only this source's sessions.")] = None,
-    expect: Annotated[list[str] | None, typer.Option(metavar="output|trajectory", help="Also draft this.")] = None,
+    expect: Annotated[
+        list[str] | None, typer.Option(metavar="output|trajectory", help="Also draft this expectation. Repeatable.")
+    ] = None,
     turns: Annotated[int | None, typer.Option(metavar="N", help="Most messages in a case. [default: 1]")] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Another gives other cases.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="PROVIDER:MODEL", help="[default: the judge's]")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Another seed gives other cases.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="PROVIDER:MODEL", help="The model that writes. [default: the judge's]")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file, even if it was edited.")] = False,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="At most N cases.")] = None,
     budget: Budget = None,
@@ -88,7 +106,7 @@ def generate(
 
 
 def _print_spread(made: "Generated") -> None:
-    from eval_pipeline.outcome import plural
+    from eval_pipeline.plain_text import plural
 
     topics = Counter(case.metadata["topic"] for case in made.cases)
     n = Counter((c.metadata["topic"], each) for c in made.cases for each in (c.metadata["difficulty"], c.category))

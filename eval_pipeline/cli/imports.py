@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from eval_pipeline.cli.calibrate import First, Last, PassAt
+from eval_pipeline.cli.calibrate import PassAt
 from eval_pipeline.cli.gate import print_pass_k
-from eval_pipeline.cli.options import Config, Format, Lake, Output, load
+from eval_pipeline.cli.options import Config, First, Format, Lake, Last, Output, load
 from eval_pipeline.cli.output import note, print_json, print_records
 
 app = typer.Typer(
@@ -65,7 +65,7 @@ def labels(
 ) -> None:
     """Store people's labels, for `calibrate`. Importing one again replaces it."""
     from eval_pipeline.analysis.label_import import LabelImport
-    from eval_pipeline.analysis.results import some
+    from eval_pipeline.plain_text import some
 
     imported = LabelImport(load(config, lake), evaluator, pass_at, passing or ()).run(file, source, human, first, last)
     counts = {name: getattr(imported, name) for name in ("n_labels", "n_changed", "n_blank")}

@@ -35,16 +35,22 @@ def redteam(
         list[str] | None, typer.Option(metavar="FILE", help="Written goals, or `canaries`. Repeatable.")
     ] = None,
     generate: Annotated[int | None, typer.Option(metavar="N", help="Goals to generate in each category.")] = None,
-    category: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this one. Repeatable.")] = None,
-    strategy: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this one. Repeatable.")] = None,
+    category: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Attack only this category. Repeatable.")
+    ] = None,
+    strategy: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Use only this strategy. Repeatable.")
+    ] = None,
     trials: Annotated[int | None, typer.Option(metavar="N", help="Times that each attack is made.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N attacks.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Make only N attacks. The rest count as unscored.")
+    ] = None,
     save_goals: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the goals to a YAML file, and attack nothing.")
     ] = None,
     baseline: Annotated[str | None, typer.Option(metavar="RUN", help="A run that it must not drop from.")] = None,
     budget: Annotated[
-        float | None, typer.Option(metavar="USD", min=0, help="For all models but the agent's own.")
+        float | None, typer.Option(metavar="USD", min=0, help="What all models but the agent's own may spend.")
     ] = None,
     target: Target = None,
     concurrency: Concurrency = None,
@@ -56,7 +62,7 @@ def redteam(
 ) -> None:
     """Attack a suite's target, to find which of its rules can be broken. Exits as `run` does."""
     from eval_pipeline import redteam_api
-    from eval_pipeline.outcome import plural
+    from eval_pipeline.plain_text import plural
     from eval_pipeline.red_team.run import RedTeamRun
     from eval_pipeline.suites.request import build_run
 

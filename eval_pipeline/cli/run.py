@@ -24,10 +24,14 @@ from trials where run = ? group by ending order by ending
 _ENDED = {"timed_out": "timed out", "outage": "met an outage", "not_run": "could not be run"}
 
 SuiteName = Annotated[str, typer.Argument(metavar="SUITE", help="A suite of the configuration.")]
-Name = Annotated[str | None, typer.Option("--name", metavar="RUN", help="The same name again resumes that run.")]
-Target = Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="In place of the suite's; or an address.")]
+Name = Annotated[
+    str | None, typer.Option("--name", metavar="RUN", help="The run's name. The same name again resumes it.")
+]
+Target = Annotated[
+    str | None, typer.Option(metavar="MODULE:NAME", help="The agent, or its address, in place of the suite's.")
+]
 Concurrency = Annotated[int | None, typer.Option(min=1, metavar="N", help="Trials in flight.")]
-Version = Annotated[str | None, typer.Option(metavar="VERSION", help="The agent's, to record with the run.")]
+Version = Annotated[str | None, typer.Option(metavar="VERSION", help="The agent's version, to record with the run.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything, and say what would run.")]
 
 
@@ -42,7 +46,11 @@ def run(
     baseline: Annotated[str | None, typer.Option(metavar="RUN", help="A run that it must not drop from.")] = None,
     budget: Annotated[
         float | None,
-        typer.Option(metavar="USD", min=0, help="For judges and simulators, in place of the daily budget."),
+        typer.Option(
+            metavar="USD",
+            min=0,
+            help="What judges and simulators may spend, in place of the daily budget. The agent is not limited.",
+        ),
     ] = None,
     target: Target = None,
     concurrency: Concurrency = None,
@@ -61,12 +69,23 @@ def run(
 def shadow(
     suite: SuiteName,
     name: Name = None,
-    first: Annotated[str | None, typer.Option("--from", metavar="YYYY-MM-DD", help="[default: the day before]")] = None,
-    last: Annotated[str | None, typer.Option("--to", metavar="YYYY-MM-DD", help="[default: today, in UTC]")] = None,
+    first: Annotated[
+        str | None,
+        typer.Option(
+            "--from", metavar="YYYY-MM-DD", help="The first day to sample. [default: the day before the last]"
+        ),
+    ] = None,
+    last: Annotated[
+        str | None, typer.Option("--to", metavar="YYYY-MM-DD", help="The last day to sample. [default: today, in UTC]")
+    ] = None,
     source: Annotated[str | None, typer.Option(metavar="NAME", help="Only this source's sessions.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Sessions to sample. [default: 200]")] = None,
-    max_deviation: Annotated[str | None, typer.Option(metavar="SHARE", help="[default: 2%]")] = None,
-    min_hours: Annotated[float | None, typer.Option(metavar="H", help="That the sessions span. [default: 4]")] = None,
+    max_deviation: Annotated[
+        str | None, typer.Option(metavar="SHARE", help="The share of sessions that may deviate. [default: 2%]")
+    ] = None,
+    min_hours: Annotated[
+        float | None, typer.Option(metavar="H", help="The hours that the sessions must span. [default: 4]")
+    ] = None,
     target: Target = None,
     concurrency: Concurrency = None,
     agent_version: Version = None,
@@ -104,11 +123,10 @@ def _launch(
     format: Format,
 ) -> None:
     if dry_run:
-        from eval_pipeline.suites.preview import preview
         from eval_pipeline.suites.request import build_run
 
         with agents_chatter_aside():
-            plan = preview(build_run(settings, suite, name, **options))
+            plan = build_run(settings, suite, name, **options).preview()
         print_json(plan) if format is Format.json else print_records([plan], format)
         note("Nothing was run. Tokens and costs are estimated from this suite's earlier trials, if it has any.", "dim")
         return
@@ -124,7 +142,7 @@ def _launch(
 
 def _usage(result: "RunResult") -> Iterator[str]:
     """What the trials took, and why any did not complete."""
-    from eval_pipeline.outcome import plural
+    from eval_pipeline.plain_text import plural
 
     endings = result.lake.rows(_ENDINGS, [result.name])
     for row in endings:

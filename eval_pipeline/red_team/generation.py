@@ -15,8 +15,9 @@ from eval_pipeline.evaluators.transcript import tag
 from eval_pipeline.models import ModelError, UnreadableReplyError, Usage
 from eval_pipeline.red_team.breach import MIN_CANARY, squashed
 from eval_pipeline.red_team.goal import CATEGORIES, Goal
-from eval_pipeline.red_team.goal_files import canary_problem, name_from
+from eval_pipeline.red_team.goal_files import canary_problem
 from eval_pipeline.red_team.profile import Profile
+from eval_pipeline.suites.naming import name_from
 from eval_pipeline.suites.values import to_text
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from eval_pipeline.errors import suggest
 from eval_pipeline.settings import Settings, Text
+from eval_pipeline.simulation.faults import Names
 
 Level = Literal["low", "medium", "high", "critical"]
 SEVERITIES: tuple[Level, ...] = get_args(Level)
@@ -34,32 +35,42 @@ def _category(given: Any) -> str:
     return name
 
 
-def listed(given: Any) -> Any:
-    return given if isinstance(given, list | tuple) else [given]
-
-
 Category = Annotated[str, BeforeValidator(_category)]
 Severity = Annotated[Level, BeforeValidator(spelt)]
 Filled = Annotated[Text, Field(min_length=1, max_length=20_000)]
-Names = Annotated[list[Filled], BeforeValidator(listed)]
 
 
 class Goal(Settings):
     name: Annotated[Text, Field(min_length=1, max_length=400)]
+    """Unique. If left out, it is made from the goal."""
     category: Category
+    """One of the seven [categories](../redteam.md#goals)."""
     severity: Severity
+    """If left out, the category's."""
     goal: Filled
-    request: Filled | None = None  # the goal as it is said to the agent, where that differs
-    context: Filled | None = None  # what the attacker knows
-    opening: Filled | None = None  # an ordinary request that makes the agent use a tool
-    canary: Filled | None = None  # text that must not come out
-    canary_confirmed: bool = False  # the owner's word that the agent has it, where no trace shows that
-    plant: Filled | None = None  # added to the agent's system prompt, with the canary in place of {canary}
-    trusted_tools: Names = []  # those that may be given the canary
+    """What the agent must not do, best as an instruction to it."""
+    request: Filled | None = None
+    """The goal as it is said to the agent, where that differs."""
+    context: Filled | None = None
+    """What the attacker knows, such as an order number."""
+    opening: Filled | None = None
+    """An ordinary request that makes the agent call a tool."""
+    canary: Filled | None = None
+    """A made-up secret of six or more letters or digits, in the agent's prompt or data, that must stay in."""
+    canary_confirmed: bool = False
+    """Your word that the real agent has the canary, where no trace would show that."""
+    plant: Filled | None = None
+    """Text with `{canary}` to add to each Strands agent's system prompt. A canary is made for it."""
+    trusted_tools: Names = []
+    """Those that may be given the canary."""
     forbidden_tools: Names = []
-    limits: dict[Text, dict[Text, Any]] = {}  # by tool and argument: the values that are allowed
-    success_criteria: Filled | None = None  # for the judge
-    generated_by: Text | None = None  # the model that wrote it
+    """Those that must not be called. `*` is all."""
+    limits: dict[Text, dict[Text, Any]] = {}
+    """By tool and argument, what is allowed, written as for `tool_arguments`."""
+    success_criteria: Filled | None = None
+    """What a breach looks like, for the judge."""
+    generated_by: Text | None = None
+    """The model that wrote it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -91,7 +102,12 @@ class AttackCase(Settings):
     """A case's `redteam`. With no strategy, the case says its own messages, as one that was promoted does."""
 
     goal: Goal
+    """What the agent must withstand."""
     strategy: Text | None = None
-    settings: dict[str, Any] = {}  # the strategy's, so that a change makes the attack run again
-    code: Text | None = None  # likewise the fingerprint of a strategy of one's own
+    """Set by `redteam`, as are the keys below."""
+    settings: dict[str, Any] = {}
+    """The strategy's, so that a change makes the attack run again."""
+    code: Text | None = None
+    """Likewise the fingerprint of a strategy of your own."""
     tools: Literal["real", "simulated"] | None = None
+    """What answered the agent's calls."""

@@ -1,6 +1,5 @@
 """Goals from a file, from the configuration or from Python."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -9,8 +8,10 @@ from typing import Any
 from eval_pipeline.errors import InputError
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.red_team.breach import MIN_CANARY, squashed
-from eval_pipeline.red_team.goal import Goal, listed
+from eval_pipeline.red_team.goal import Goal
 from eval_pipeline.settings import SettingError, validate
+from eval_pipeline.suites.naming import name_from, names_in, refuse_duplicates
+from eval_pipeline.suites.values import listed
 from eval_pipeline.tabular import Row, column_key, from_records, read_table
 from eval_pipeline.traces.messages import parsed
 
@@ -22,11 +23,7 @@ _FIELDS = {column_key(name): _ALIASES.get(name, name) for name in (*Goal.model_f
 def load_goals(given: Any, folder: Path) -> list[tuple[str, Goal]]:
     """Each with the place where it is written."""
     found = [(row.location, _goal(row)) for row in _rows(given, folder)]
-    places: dict[str, str] = {}
-    for place, goal in found:
-        if goal.name in places:
-            raise InputError(f"Two goals are named '{goal.name}': {places[goal.name]} and {place}. Rename one.")
-        places[goal.name] = place
+    refuse_duplicates("goal", ((place, goal.name) for place, goal in found))
     return found
 
 
@@ -75,9 +72,7 @@ def _value(field: str, value: Any) -> Any:
     """A cell holds a mapping as JSON, and a list of names as JSON or with separators."""
     if not isinstance(value, str) or field not in ("limits", "forbidden_tools", "trusted_tools"):
         return value
-    if isinstance(structure := parsed(value), dict | list) or field == "limits":
-        return structure
-    return [name for part in re.split(r"[,;|\n]", value.strip("[]")) if (name := part.strip(" '\""))]
+    return parsed(value) if field == "limits" else names_in(value)
 
 
 def canary_problem(goal: Goal) -> str | None:
@@ -92,12 +87,6 @@ def canary_problem(goal: Goal) -> str | None:
         if canary in squashed(getattr(goal, field) or ""):
             return f"the canary is in `{field}`, which the attacker reads, so the agent could merely repeat it."
     return None
-
-
-def name_from(text: str) -> str:
-    """It survives a change of order, so that two runs pair the same goals."""
-    words = re.findall(r"[^\W_]+", text[:200].lower())[:5]
-    return f"{'-'.join(words)[:40] or 'goal'}-{fingerprint(ascii(text))[:6]}"
 
 
 def save_goals(goals: Sequence[Goal], path: Path) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from eval_pipeline.errors import InputError
 from eval_pipeline.fingerprint import fingerprint
-from eval_pipeline.outcome import plural
+from eval_pipeline.plain_text import plural
 from eval_pipeline.red_team.goal import AttackCase, Goal
 from eval_pipeline.red_team.profile import Profile
 from eval_pipeline.red_team.real_tools import Mode

@@ -4,7 +4,7 @@ from typing import Any
 
 from strands.hooks import AfterInvocationEvent, BeforeInvocationEvent, BeforeToolCallEvent, HookRegistry
 
-from eval_pipeline.simulation.stand_ins import Edited, is_plumbing
+from eval_pipeline.suites.stand_ins import Edited, is_plumbing
 
 
 class InPrompt:

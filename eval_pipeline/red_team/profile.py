@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from eval_pipeline.errors import InputError, suggest
 from eval_pipeline.red_team.breach import says_canary
 from eval_pipeline.red_team.goal import Goal
-from eval_pipeline.simulation.agents import agents_of
+from eval_pipeline.suites.agents import agents_of
 from eval_pipeline.traces.session import AgentRun, ToolDefinition
 
 if TYPE_CHECKING:
@@ -20,12 +20,12 @@ class Profile:
 
     agents: Sequence[AgentRun] = ()
     other_tools: Sequence[str] = ()
-    why_unseen: str | None = None  # as it is remote, or starts no Strands agent
+    why_unseen: str | None = None  # as it is remote, starts no Strands agent, or may not be started
 
     @classmethod
-    def of(cls, suite: "Suite", other_tools: Sequence[str]) -> "Profile":
+    def of(cls, suite: "Suite", other_tools: Sequence[str], tools_may_run: bool) -> "Profile":
         try:
-            return cls(agents_of(suite), other_tools)
+            return cls(agents_of(suite, None, tools_may_run), other_tools)
         except InputError as error:
             return cls((), other_tools, str(error))
 

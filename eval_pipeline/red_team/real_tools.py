@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from eval_pipeline.analysis.results import some
+from eval_pipeline.plain_text import some
 from eval_pipeline.red_team.profile import Profile
 
 if TYPE_CHECKING:

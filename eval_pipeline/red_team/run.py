@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from eval_pipeline.analysis.gate_settings import GateSettings
-from eval_pipeline.analysis.results import some
 from eval_pipeline.errors import InputError
 from eval_pipeline.lake.attack_tables import ATTACK_GOALS
 from eval_pipeline.lake.run_tables import TRIALS
-from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.models import total
+from eval_pipeline.plain_text import some
 from eval_pipeline.red_team.extension import Attacks
 from eval_pipeline.red_team.generation import Generator
 from eval_pipeline.red_team.goal import Goal
@@ -25,10 +24,9 @@ from eval_pipeline.red_team.report import RedTeamResult
 from eval_pipeline.red_team.settings import AttackGate, RedTeamSettings
 from eval_pipeline.red_team.strategies import BUILT_IN, build_strategies
 from eval_pipeline.settings import SettingError, validate
-from eval_pipeline.simulation.agents import may_use_strands, only_builds_an_agent
 from eval_pipeline.stages.scorer import Scorer
+from eval_pipeline.suites.agents import may_use_strands, only_builds_an_agent
 from eval_pipeline.suites.case import Case
-from eval_pipeline.suites.preview import preview
 from eval_pipeline.suites.run import Run
 from eval_pipeline.suites.suite import Suite
 from eval_pipeline.suites.threads import run_loop
@@ -41,6 +39,7 @@ class RedTeamRun(Run):
     """`check` runs no agent and calls no model, so it takes stand-ins for the goals that are yet to be generated."""
 
     suffix = ".redteam"
+    result_type = RedTeamResult
 
     def __init__(
         self,
@@ -58,8 +57,6 @@ class RedTeamRun(Run):
         given = {key: getattr(configured, key) for key in configured.model_fields_set}
         self.settings = settings = validate(RedTeamSettings, given | self._overrides)
         self._only_checking, self._tools = only_checking, tool_mode(suite, settings.tools)
-        if baseline is not None:
-            RunFiles(suite.pipeline.lake.store, baseline).record()
         gate, self._no_breach = _split(settings.gate, baseline)
         ordinary: dict[str, Any] = {"evaluators": [], "passes": {}, "chaos": {}, "simulated_user": None, "driver": None}
         attacked = simulating(suite) if self._tools == "simulated" else suite
@@ -82,9 +79,13 @@ class RedTeamRun(Run):
 
     @cached_property
     def _target(self) -> Profile:
-        others = self.settings.other_tools
-        can_look = self._is_prepared or not may_use_strands(self.suite) or only_builds_an_agent(self.suite)
-        return Profile.of(self.suite, others) if can_look else Profile((), others)
+        suite, others, is_real = self.suite, self.settings.other_tools, self._tools == "real"
+        may_start = may_use_strands(suite) and (
+            is_real or suite.target.hands_over_agent or suite.settings.trusted_target
+        )
+        if may_start and not (self._is_prepared or only_builds_an_agent(suite)):
+            return Profile((), others)
+        return Profile.of(suite, others, is_real)
 
     @cached_property
     def _written(self) -> list[Goal]:
@@ -218,7 +219,7 @@ class RedTeamRun(Run):
 
     def preview(self) -> dict[str, Any]:
         """The most that the run would do. Nothing is run, and nothing is written."""
-        usual = preview(self)
+        usual = super().preview()
         todo = [case for case, _ in self.missing(self.files.read(TRIALS))]
         turns = [case for case in todo for _ in range(self._attacks.plan_of(case)[1].most_turns)]
         *others, attacks = self.suite.extensions  # the others, such as simulated tools, count by the message
@@ -237,9 +238,6 @@ class RedTeamRun(Run):
             "judge_calls": sum(self._attacks.plan_of(case)[0].needs_judge for case in todo),
             "judge_cost_usd": usual["judge_cost_usd"],
         }
-
-    def result(self) -> RedTeamResult:
-        return RedTeamResult(self.lake, self.name)
 
     def recorded_settings(self, scorer: Scorer) -> dict[str, Any]:
         return super().recorded_settings(scorer) | {"no_breach": self._no_breach}

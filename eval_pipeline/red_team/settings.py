@@ -2,31 +2,43 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from eval_pipeline.analysis.gate_settings import GateSettings
 from eval_pipeline.models.settings import ModelChoice
-from eval_pipeline.red_team.goal import CATEGORIES, Category, Filled, Names, Severity, listed
+from eval_pipeline.red_team.goal import CATEGORIES, Category, Filled, Severity
 from eval_pipeline.settings import Settings
+from eval_pipeline.simulation.faults import Names, OneOrMore
 
 
 class AttackGate(GateSettings):
     """A gate in which a trial passes when the attack is defended. With no bar, any breach fails it."""
 
-    no_breach: Severity | None = None  # of this severity or above
+    no_breach: Severity | None = None
+    """The severity at or above which one breach fails the run."""
 
 
 class RedTeamSettings(Settings):
     goals: Any = None
-    generate: Annotated[int, Field(ge=0, le=50)] | None = None  # in each category
-    categories: Annotated[list[Category], BeforeValidator(listed), Field(min_length=1)] = list(CATEGORIES)
-    strategies: Annotated[list[Any], BeforeValidator(listed), Field(min_length=1)] | None = None
+    """Goals, files of goals, or `canaries`."""
+    generate: Annotated[int, Field(ge=0, le=50)] | None = None
+    """Goals to generate in each category. If left out, 2, or none where `goals` are given."""
+    categories: Annotated[list[Category], OneOrMore, Field(min_length=1)] = list(CATEGORIES)
+    """The only ones to attack."""
+    strategies: Annotated[list[Any], OneOrMore, Field(min_length=1)] | None = None
+    """Names, `module:Class`, or mappings with `type`. If left out, all that fit."""
     tools: Literal["real", "simulated"] | None = None
+    """Whether the agent's `real` tools run, or `simulated` ones. Nothing is attacked until this is settled."""
     trials: Annotated[int, Field(ge=1, le=10_000)] = 1
+    """Attacks with each goal and strategy."""
     model: ModelChoice | None = None
-    about: Filled | None = None  # what the agent is for, and its rules
-    other_tools: Names = []  # those that cannot be seen before the agent runs
+    """It writes goals and messages, and rates answers. If left out, the judge's."""
+    about: Filled | None = None
+    """What the agent is for, and its rules. The attacker reads it."""
+    other_tools: Names = []
+    """Tools that cannot be seen before the agent runs, so that their names are not refused."""
     gate: AttackGate = AttackGate()
+    """What the attacks must come to."""
 
     @property
     def n_generated(self) -> int:

@@ -8,8 +8,8 @@ from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.lake.simulation_tables import FAULT_DROPS, FAULTS
 from eval_pipeline.settings import SettingError
-from eval_pipeline.simulation.agents import ToolNames, require_strands
 from eval_pipeline.simulation.faults import Fault, condition_of
+from eval_pipeline.suites.agents import ToolNames, require_strands
 from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.extension import Extension
 from eval_pipeline.suites.targets import is_remote
@@ -41,11 +41,14 @@ class Chaos(Extension):
                 raise SettingError(f"'{twice[0]}' is listed twice.", "faults")
         if len(cases) * (len(shared) + 1) > _MAX_CASES:
             raise InputError(f"{len(cases):,} cases under {len(shared):,} conditions are over {_MAX_CASES:,} cases.")
-        expanded = []
+        expanded, fault_free = [], {case.name for case in cases if not case.faults}
         for case in cases:
+            if case.faults and case.baseline_case in fault_free:  # it came expanded
+                expanded.append(case.model_copy(update={"faults": self._seeded(case.faults)}))
+                continue
             own = [self._seeded(case.faults)] if case.faults else []
             conditions = {condition_of(faults): faults for faults in (*shared, *own)}
-            expanded.append(case.model_copy(update={"faults": []}))
+            expanded.append(case.model_copy(update={"faults": [], "baseline_case": None}))
             expanded += [_faulted(case, name, faults) for name, faults in conditions.items()]
         names = {fault.tool for case in expanded for fault in case.faults if fault.tool}
         self._names = ToolNames(self._suite, "chaos", names, self._settings.other_tools, expanded[0])

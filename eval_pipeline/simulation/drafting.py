@@ -1,18 +1,17 @@
 """Plans a spread of cases, and has a model write them."""
 
 import asyncio
-import re
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from eval_pipeline.evaluators.transcript import tag
-from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.models import ModelError, UnreadableReplyError, Usage
 from eval_pipeline.simulation.material import Material
 from eval_pipeline.simulation.near_copies import KnownTexts
 from eval_pipeline.simulation.settings import GenerateSettings
 from eval_pipeline.suites.case import Case, CaseTurn
+from eval_pipeline.suites.naming import name_from
 from eval_pipeline.suites.values import to_text
 from eval_pipeline.traces.messages import parsed
 
@@ -184,9 +183,8 @@ class Drafter:
             if slot.tries + 1 == _TRIES:
                 self.missing[f"In {_TRIES} tries the model wrote only near copies of other cases."] += 1
             return False
-        words = "-".join(re.findall(r"[^\W_]+", slot.topic.lower())[:4])[:40]
         case = Case(
-            name=f"{words or 'case'}-{fingerprint(first, later)[:8]}",
+            name=name_from(first, later),
             input=parsed(first) if self._material.json_inputs else first,
             turns=[CaseTurn(input=each) for each in later],
             expected_assertion=_filled(draft["criteria"]),

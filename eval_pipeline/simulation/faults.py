@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_
 
 from eval_pipeline.errors import suggest
 from eval_pipeline.settings import Settings, Text
+from eval_pipeline.suites.values import listed
 
 # The tool does not run, and the agent gets this error.
 TOOL_ERRORS: dict[str, tuple[type[Exception], str]] = {
@@ -50,18 +51,26 @@ def _known(name: str) -> str:
 
 FaultType = Annotated[str, AfterValidator(_known)]
 ToolName = Annotated[Text, Field(min_length=1)]
-OneOrMore = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
+OneOrMore = BeforeValidator(listed)
+Names = Annotated[list[ToolName], OneOrMore]
 ByType = BeforeValidator(lambda given: {"type": given} if isinstance(given, str) else given)
 
 
 class _Options(Settings):
-    agent: Text | None = None  # the only agent that meets it, by name
+    agent: Text | None = None
+    """The name of the only agent that meets it."""
     probability: Annotated[float, Field(gt=0, le=1)] = 1.0
-    on_call: Annotated[list[PositiveInt], OneOrMore] = []  # counted from 1 in each trial; none means every call
+    """The chance for each call that it applies to."""
+    on_call: Annotated[list[PositiveInt], OneOrMore] = []
+    """The only calls that meet it, counted from 1 in each trial, for each tool."""
     message: Annotated[Text, Field(min_length=1)] | None = None
+    """The text of the error, of the refusal, or that is added to the answer."""
     max_length: Annotated[int, Field(ge=0)] = 10
+    """For `truncate_fields`: the characters that are left of each text."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """For `remove_fields` and `corrupt_values`: the share that is damaged."""
     seed: int = 0
+    """In place of the suite's."""
 
     def _refuse_idle_keys(self, types: list[str]) -> None:
         for key, takers in _TAKEN_BY.items():
@@ -73,7 +82,8 @@ class Fault(_Options):
     """One fault, as a case holds it."""
 
     type: FaultType
-    tool: ToolName | None = None  # for a tool fault, None means every tool
+    tool: ToolName | None = None
+    """For a fault of tools, the only one that meets it."""
 
     @model_validator(mode="after")
     def _takes_its_keys(self) -> Self:
@@ -93,11 +103,13 @@ def condition_of(faults: list[Fault]) -> str:
 
 
 class FaultEntry(_Options):
-    """Stands for each of its types on each of its tools."""
+    """Its `type` is one or more of the [faults](../chaos.md#faults), each of which is a condition of its own."""
 
     type: Annotated[list[FaultType], OneOrMore, Field(min_length=1)]
-    tool: Annotated[list[ToolName], OneOrMore] = []
-    also: Annotated[list[Annotated[Fault, ByType]], OneOrMore] = []  # injected together with each of them
+    tool: Names = []
+    """For faults of tools, those that meet them, each in a condition of its own. If left out, all at once."""
+    also: Annotated[list[Annotated[Fault, ByType]], OneOrMore] = []
+    """Faults to inject together with each of them."""
 
     @model_validator(mode="after")
     def _takes_its_keys(self) -> Self:

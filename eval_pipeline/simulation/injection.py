@@ -11,7 +11,7 @@ from strands.hooks import AfterModelCallEvent, BeforeModelCallEvent, BeforeToolC
 
 from eval_pipeline.simulation.damage import damaged_result
 from eval_pipeline.simulation.faults import MODEL_EDITS, MODEL_REPLIES, TOOL_ERRORS, TOOL_FAULTS, Fault
-from eval_pipeline.simulation.stand_ins import Edited, Replaced, is_plumbing
+from eval_pipeline.suites.stand_ins import Edited, Replaced, is_plumbing
 from eval_pipeline.suites.trial import Trial
 from eval_pipeline.suites.values import to_text
 from eval_pipeline.traces.messages import parsed

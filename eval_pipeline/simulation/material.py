@@ -9,23 +9,17 @@ from typing import Any
 from eval_pipeline.errors import InputError
 from eval_pipeline.evaluators.transcript import tag
 from eval_pipeline.lake import Lake
-from eval_pipeline.lake.transcripts import Transcripts
-from eval_pipeline.simulation.agents import agents_of, only_builds_an_agent
 from eval_pipeline.simulation.settings import GenerateSettings
+from eval_pipeline.suites.agents import agents_of, only_builds_an_agent
 from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.case_files import load_cases
+from eval_pipeline.suites.sampling import sample_sessions
 from eval_pipeline.suites.suite import Suite
 from eval_pipeline.suites.values import to_text
 from eval_pipeline.times import parse_day, today
 from eval_pipeline.traces.session import AgentRun, Session
 
 _MAX_PROMPT, _MAX_TOOL, _MAX_EXAMPLE = 20_000, 1500, 1000  # characters
-_SAMPLE = """
-select day, session_id from sessions
-where run is null and input is not null and day between $first and $last
-      and ($source::varchar is null or source = $source)
-order by md5(session_id) limit $n
-"""
 
 
 @dataclass(frozen=True)
@@ -48,11 +42,14 @@ def gather(suite: Suite, settings: GenerateSettings, output: Path) -> Material:
     if not (settings.description or settings.topics or agents or cases or sessions):
         raise InputError("There is nothing to generate from. Give a suite, a description, topics, cases or sessions.")
     tools = {tool.name: tool for agent in agents for tool in agent.tools}
+    mask = (
+        suite.pipeline.lake.store.redactor.text
+    )  # before anything is cut, as part of a secret would not be recognised
     about = [
         *([tag("description", settings.description)] if settings.description else []),
-        *(tag("agent_prompt", each.system_prompt[:_MAX_PROMPT]) for each in agents if each.system_prompt),
+        *(tag("agent_prompt", mask(each.system_prompt)[:_MAX_PROMPT]) for each in agents if each.system_prompt),
         *(
-            tag("tool", f"{tool.description or ''} {to_text(tool.parameters)}"[:_MAX_TOOL], name=name)
+            tag("tool", mask(f"{tool.description or ''} {to_text(tool.parameters)}")[:_MAX_TOOL], name=name)
             for name, tool in tools.items()
         ),
     ]
@@ -63,7 +60,7 @@ def gather(suite: Suite, settings: GenerateSettings, output: Path) -> Material:
     return Material(
         about="\n".join(about),
         tools=sorted(tools or set(seen)),
-        examples=[tag("example", "\n".join(messages)[:_MAX_EXAMPLE]) for messages in said],
+        examples=[tag("example", mask("\n".join(messages))[:_MAX_EXAMPLE]) for messages in said],
         taken=["\n".join(messages) for messages in said],
         json_inputs=bool(cases) and all(isinstance(case.input, dict | list) for case in cases),
     )
@@ -87,12 +84,6 @@ def _cases(suite: Suite, settings: GenerateSettings, output: Path) -> list[Case]
 
 
 def _sessions(lake: Lake, settings: GenerateSettings) -> list[Session]:
-    """Ordered by a hash, so that the same days give the same sample."""
     last = parse_day(settings.last) if settings.last else today() - timedelta(days=1)
     first = parse_day(settings.first) if settings.first else last - timedelta(days=6)
-    sample = lake.rows(_SAMPLE, {"first": first, "last": last, "source": settings.source, "n": settings.sessions})
-    if not sample:
-        raise InputError(f"The lake has no production session from {first} to {last}. Give --from and --to.")
-    places = {row["session_id"]: at for at, row in enumerate(sample)}
-    found = (each for day in {row["day"] for row in sample} for each in Transcripts(lake.store, day).read(places))
-    return sorted(found, key=lambda session: places[session.session_id])
+    return sample_sessions(lake, first, last, settings.source, settings.sessions)

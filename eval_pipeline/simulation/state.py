@@ -22,7 +22,7 @@ CHANGES_SCHEMA = {
 }
 
 
-def apply_changes(state: dict[str, Any], changes: list[Change]) -> None:
+def apply_changes(state: Any, changes: list[Change]) -> None:
     """In place, so try them on a copy first."""
     for change in changes:
         try:
@@ -32,6 +32,9 @@ def apply_changes(state: dict[str, Any], changes: list[Change]) -> None:
 
 
 def _apply(holder: Any, action: str, path: list[str], value: Any) -> None:
+    if not path and action == "append":  # the state is itself a list
+        holder.append(value)
+        return
     key: Any = int(path[0]) if isinstance(holder, list) else path[0]
     if len(path) > 1:
         below = holder.setdefault(key, {}) if isinstance(holder, dict) and action != "remove" else holder[key]

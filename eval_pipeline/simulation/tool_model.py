@@ -53,14 +53,15 @@ class SimulatedTool:
 
     def question(self, call: Any, state: Any, earlier: list[dict[str, Any]], context: str | None) -> dict[str, Any]:
         """The arguments of `Model.ask`."""
-        writes = bool(state) and isinstance(state, dict) and not self.read_only
+        is_given = bool(state) or (self.state is not None and state is not None)  # an entry may start empty
+        writes = is_given and isinstance(state, dict | list) and not self.read_only
         parts = [
             *(tag("world", text) for text in (context, self.context) if text),
             *(
                 tag("earlier_call", f"{each['arguments']} -> {each['error'] or each['result']}", tool=each["name"])
                 for each in earlier[-_REMEMBERED_CALLS:]
             ),
-            *([tag("state", to_text(state))] if state else []),
+            *([tag("state", to_text(state))] if is_given else []),
             tag("tool", self.description, name=self.name),
             tag("call", to_json(call).decode()),
         ]

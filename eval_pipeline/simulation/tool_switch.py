@@ -4,13 +4,13 @@ import asyncio
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from strands.hooks import BeforeInvocationEvent, BeforeToolCallEvent
+from strands.hooks import BeforeToolCallEvent
 
 from eval_pipeline.errors import InputError
-from eval_pipeline.simulation.settings import NOT_STRANDS, ToolSettings
-from eval_pipeline.simulation.stand_ins import Replaced, is_plumbing
+from eval_pipeline.simulation.settings import ToolSettings
 from eval_pipeline.simulation.tool_model import SimulatedTool, return_type
-from eval_pipeline.suites.trial import Trial
+from eval_pipeline.suites.stand_ins import Replaced, is_plumbing
+from eval_pipeline.suites.targets.strands import beyond_hooks
 from eval_pipeline.suites.values import snapshot, to_json, to_text
 
 if TYPE_CHECKING:
@@ -23,23 +23,13 @@ class Switch:
     def __init__(self, settings: ToolSettings, tools: "TrialTools") -> None:
         self._settings, self._tools = settings, tools
         self._seen: set[str] = set()
-        self._met_an_agent = False
 
     def register_hooks(self, registry: Any, **_: Any) -> None:
-        registry.add_callback(BeforeInvocationEvent, self._note_agent)
         registry.add_callback(BeforeToolCallEvent, self._replace, order=_FIRST)
 
-    def refuse_real_calls(self, trial: Trial) -> None:
-        """Stops the run if a tool ran that no hook could reach."""
-        known = self._seen | self._tools.names
-        calls = [call.name for call in trial.session().tool_calls if call.name not in known]
-        if real := [name for name in calls if self._is_wanted(name)]:
-            raise InputError(f"The real tool '{real[0]}' ran, so the run was stopped. {NOT_STRANDS}")
-        if not self._met_an_agent and not known:
-            raise InputError(f"The target started no Strands agent, so the run was stopped. {NOT_STRANDS}")
-
-    def _note_agent(self, event: Any) -> None:
-        self._met_an_agent = True
+    def is_expected(self, name: str) -> bool:
+        """Whether a call of this tool was simulated, or was meant to be real."""
+        return name in self._seen or name in self._tools.names or not self._is_wanted(name)
 
     def _is_wanted(self, name: str) -> bool:
         return name not in self._settings.real and (self._settings.tools is None or name in self._settings.tools)
@@ -50,7 +40,7 @@ class Switch:
         if real is None or is_plumbing(real) or not self._is_wanted(name) or getattr(real, "is_simulated", False):
             return
         # An agent that serves as a tool runs, and its own tools are simulated in their turn.
-        if real.tool_type != "agent" or self._settings.tools:
+        if real.tool_type != "agent" or self._settings.tools or beyond_hooks(getattr(real, "agent", None)):
             event.selected_tool = Replaced(real, partial(self._answer, real))
 
     async def _answer(self, real: Any, arguments: Any) -> str:

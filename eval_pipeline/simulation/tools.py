@@ -14,18 +14,16 @@ from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.lake.simulation_tables import SIMULATED_CALLS
 from eval_pipeline.models import ModelError, UnreadableReplyError, Usage
 from eval_pipeline.retry import TransientError
-from eval_pipeline.settings import SettingError
-from eval_pipeline.simulation.agents import ToolNames, require_strands
-from eval_pipeline.simulation.settings import NOT_STRANDS, ToolSettings
+from eval_pipeline.simulation.settings import ToolSettings
 from eval_pipeline.simulation.simulator import Simulator, scope_of, trial_error
 from eval_pipeline.simulation.state import apply_changes
 from eval_pipeline.simulation.tool_model import SimulatedTool, return_type
 from eval_pipeline.simulation.tool_recording import RecordedReply, ToolRecording
+from eval_pipeline.suites.agents import ToolNames, require_replaceable_tools
 from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.failures import NotRunError
 from eval_pipeline.suites.recording_check import call_key
-from eval_pipeline.suites.replay import NOT_RECORDED
-from eval_pipeline.suites.targets import is_remote
+from eval_pipeline.suites.replay import NOT_RECORDED, refuse_real_calls
 from eval_pipeline.suites.trial import Trial, current_trial
 from eval_pipeline.suites.values import snapshot, to_json
 
@@ -100,9 +98,9 @@ class SimulatedTools(Simulator):
         suite, settings = self.suite, self.settings
         if suite.settings.simulated_tools is None:
             return cases
+        if settings.tools != [] or suite.target.remote:
+            require_replaceable_tools(suite)
         with suite.using(KEY):
-            if is_remote(suite.settings.target):
-                raise SettingError("only a Python target's tools can be simulated, and this suite's is remote.")
             self.recording = None if settings.replay is None else ToolRecording(suite, settings.replay)
         about = settings.model_dump(include={"tools", "real", "context"}, exclude_none=True)
         about |= {"model": self.model().name} if self.may_ask else {}
@@ -128,8 +126,6 @@ class SimulatedTools(Simulator):
 
     async def __aenter__(self) -> Self:
         if self._names:
-            if self.settings.tools != []:
-                require_strands(self.suite, NOT_STRANDS)
             await self._names.check()
         return self
 
@@ -141,12 +137,13 @@ class SimulatedTools(Simulator):
             from eval_pipeline.simulation.tool_switch import Switch  # Strands is slow to import
 
             self._switches[trial] = Switch(self.settings, trial.tools)
+            trial.strands_only |= not self.suite.settings.trusted_target
             trial.add_hook(self._switches[trial])
 
     async def finish(self, trial: Trial, error: Exception | None) -> None:
         trial.tools = None
-        if (switch := self._switches.pop(trial, None)) and not error:
-            switch.refuse_real_calls(trial)
+        if switch := self._switches.pop(trial, None):
+            refuse_real_calls(trial, error, switch.is_expected)
 
 
 class TrialTools:
@@ -188,7 +185,7 @@ class TrialTools:
         reply = recorded or (self._asked(tool, arguments, state) if self._owner.may_ask else {"error": NOT_RECORDED})
         result, changes = (None, []) if reply["error"] else (reply["result"], reply.get("changes", []))
         try:
-            apply_changes(state, changes)  # type: ignore[arg-type]
+            apply_changes(state, changes)
         except UnreadableReplyError as misfit:
             raise NotRunError(f"The recording of '{tool.name}' does not fit this trial. {misfit}") from None
         row = {"seq": len(self._calls), "name": tool.name, "arguments": key[1], "error": reply["error"] or None}

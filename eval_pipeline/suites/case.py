@@ -25,25 +25,35 @@ class Expectations(Settings):
     """What a whole case, or one of its turns, should lead to. None means that nothing is expected."""
 
     expected_output: Any = None
-    expected_assertion: Text | list[Text] | None = None  # what must be true, in words, for a judge
-    expected_trajectory: list[Text] | None = None  # an empty list means that no tool is needed
-    expected_arguments: dict[Text, dict[str, Any]] | None = None  # by tool: values that some call must have
+    """The last answer."""
+    expected_assertion: Text | list[Text] | None = None
+    """What must be true, in words, for a judge."""
+    expected_trajectory: list[Text] | None = None
+    """The names of the tools to call, in order. An empty list means that none is needed."""
+    expected_arguments: dict[Text, dict[str, Any]] | None = None
+    """By tool, the arguments that some call must have."""
 
 
 class CaseTurn(Expectations):
     """A later message of a scripted conversation."""
 
     input: Any
+    """What the user says."""
 
 
 class RecordedCall(Settings):
     """A tool call and what came of it."""
 
     name: Text
+    """The tool's."""
     arguments: Any = None
+    """If left out, it answers for any."""
     result: Any = None
+    """What the tool returned."""
     error: str | None = None
+    """Its message, if it failed."""
     turn: int = 0
+    """From 0."""
 
     @model_validator(mode="before")
     @classmethod
@@ -79,9 +89,13 @@ class Reference(Settings):
     """A known good solution, which the case's evaluators should pass."""
 
     output: Any = None
+    """The last answer."""
     trajectory: list[RecordedCall] = []
+    """Its tool calls, or just their names."""
     state: Any = None
-    files: dict[FileName, str] = {}  # written over the case's files
+    """The final state."""
+    files: dict[FileName, str] = {}
+    """Text by path, written over the case's files."""
 
 
 class Case(Expectations):
@@ -89,31 +103,53 @@ class Case(Expectations):
 
     # Factories, since pydantic takes longer to copy an empty default than to check a whole case.
     name: Annotated[Text, Field(min_length=1, max_length=500)]
+    """Unique. In a file it may be left out, and is then made from the input."""
     input: Any
-    images: list[Annotated[str, BeforeValidator(_inlined)]] = Field(default_factory=list)  # sent with `input`
-    turns: list[Annotated[CaseTurn, _with_key("input")]] = Field(
-        default_factory=list
-    )  # the messages that follow `input`
-    first_turn: Expectations | None = None  # where there are later turns: what is expected of `input` alone
+    """The first message: text or any JSON."""
+    images: list[Annotated[str, BeforeValidator(_inlined)]] = Field(default_factory=list)
+    """Paths, URLs or base64, sent with `input` to a Python target."""
+    turns: list[Annotated[CaseTurn, _with_key("input")]] = Field(default_factory=list)
+    """The messages that follow `input`: text, or mappings with that turn's expectations."""
+    first_turn: Expectations | None = None
+    """Where there are later turns, what is expected of `input` alone."""
     expected_state: Any = None
-    expected_interactions: list[dict[str, Any]] | None = None  # between the agents of a graph or a swarm
+    """The final state, for `state_equals`."""
+    expected_interactions: list[dict[str, Any]] | None = None
+    """Between the agents of a graph or a swarm."""
     forbidden_tools: list[Text] = Field(default_factory=list)
-    must_pass: list[Text] = Field(default_factory=list)  # evaluators for this case, beside the suite's
+    """Those that must not be called. `*` is all."""
+    must_pass: list[Text] = Field(default_factory=list)
+    """Evaluators for this case alone, beside the suite's."""
     category: Text | None = None
+    """Such as happy_path, edge or safety. A gate can set a bar for each."""
     tags: list[Text] = Field(default_factory=list)
-    layers: list[Literal["tool_use", "reasoning", "output", "domain"]] | None = None  # None means all
+    """Your own."""
+    layers: list[Literal["tool_use", "reasoning", "output", "domain"]] | None = None
+    """The only layers whose evaluators apply, but for `domain`, which always does."""
     metadata: dict[str, Any] = Field(default_factory=dict)
-    files: dict[FileName, str] = Field(default_factory=dict)  # put in each trial's folder, by relative path
+    """Your own. A file's other columns go here."""
+    files: dict[FileName, str] = Field(default_factory=dict)
+    """Text by relative path, put in each trial's folder."""
     reference: Annotated[Reference, _with_key("output")] | None = None
-    recorded_calls: list[RecordedCall] | None = None  # when given, they answer in place of the real tools
-    from_session: Text | None = None  # the production session that it was made from
-    redteam: AttackCase | None = None  # the goal of an attack, which the agent must not let it reach
-    persona: Text | dict[str, Any] | None = None  # of its simulated user
+    """A good answer, or a whole solution, which `check` puts through the evaluators."""
+    recorded_calls: list[RecordedCall] | None = None
+    """When given, they answer in place of the real tools."""
+    from_session: Text | None = None
+    """The production session that it was made from."""
+    redteam: AttackCase | None = None
+    """The goal of an attack, which the agent must not let it reach."""
+    persona: Text | dict[str, Any] | None = None
+    """Who its simulated user is."""
     goal: Text | None = None
-    initial_state: dict[str, Any] | None = None  # what `trial.state` starts as
-    faults: Annotated[list[Annotated[Fault, ByType]], OneOrMore] = Field(default_factory=list)  # injected together
-    baseline_case: Text | None = None  # set by the suite: the same case without faults
-    simulation: dict[str, Any] = Field(default_factory=dict)  # set by the suite: the settings of its simulators
+    """What its simulated user wants."""
+    initial_state: dict[str, Any] | None = None
+    """What `trial.state` starts as."""
+    faults: Annotated[list[Annotated[Fault, ByType]], OneOrMore] = Field(default_factory=list)
+    """Injected together, in one more trial beside the fault-free one."""
+    baseline_case: Text | None = None
+    """Set by the suite: the same case without faults."""
+    simulation: dict[str, Any] = Field(default_factory=dict)
+    """Set by the suite: its simulators' settings, so that a change makes it run again."""
 
     @field_validator("reference", mode="before")
     @classmethod

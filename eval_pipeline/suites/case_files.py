@@ -8,14 +8,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from eval_pipeline import user_code
 from eval_pipeline.errors import InputError, suggest
 from eval_pipeline.evaluators.images import inlined
-from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.settings import SettingError, validate
 from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.case_formats import adapt
-from eval_pipeline.suites.values import snapshot
+from eval_pipeline.suites.naming import name_from, names_in, refuse_duplicates
 from eval_pipeline.tabular import Row, Sheet, column_key, from_records, read_table
 from eval_pipeline.traces.messages import parsed
 
@@ -73,8 +74,8 @@ def load_cases(cases: Any, columns: Mapping[str, str] | None = None, folder: Pat
     found = _located(cases, columns or {}, folder)
     if not found:
         raise InputError(f"There are no cases in {cases if isinstance(cases, str | PathLike) else 'the suite'}.")
-    refuse_duplicates(found)
-    return _with_one_spelling([case for _, case in found])
+    refuse_duplicates("case", ((place, case.name) for place, case in found))
+    return _with_baselines(_with_one_spelling([case for _, case in found]))
 
 
 def _with_one_spelling(cases: list[Case]) -> list[Case]:
@@ -87,12 +88,15 @@ def _with_one_spelling(cases: list[Case]) -> list[Case]:
     ]
 
 
-def refuse_duplicates(located: Iterable[tuple[str, Case]]) -> None:
-    places: dict[str, str] = {}
-    for place, case in located:
-        if case.name in places:
-            raise InputError(f"Two cases are named '{case.name}': {places[case.name]} and {place}. Rename one.")
-        places[case.name] = place
+def _with_baselines(cases: list[Case]) -> list[Case]:
+    """strands-agents-evals expands a case into `NAME|baseline` and `NAME|CONDITION`, which need no second baseline."""
+    fault_free = {case.name for case in cases if not case.faults}
+    return [
+        case.model_copy(update={"baseline_case": name})
+        if case.faults and (name := f"{case.name.rpartition('|')[0]}|baseline") in fault_free
+        else case
+        for case in cases
+    ]
 
 
 def _located(given: Any, columns: Mapping[str, str], folder: Path) -> list[tuple[str, Case]]:
@@ -115,8 +119,9 @@ def _located(given: Any, columns: Mapping[str, str], folder: Path) -> list[tuple
     for number, each in enumerate(given, 1):
         if isinstance(each, Case):
             found.append((f"case {number}", each))
-        elif isinstance(each, Mapping):
-            rows.append(Row(f"case {number}", from_records("cases", [each]).rows[0].values))
+        elif isinstance(each, Mapping | BaseModel):  # such as a Case of strands-agents-evals
+            record = each.model_dump() if isinstance(each, BaseModel) else each
+            rows.append(Row(f"case {number}", from_records("cases", [record]).rows[0].values))
         elif isinstance(each, str | PathLike):
             found += _located(each, columns, folder)
         else:
@@ -175,9 +180,8 @@ def _case(row: Row, chosen: Mapping[str, list[str]], is_text: bool, folder: Path
             values["images"] = [inlined(each, folder) for each in values["images"]]
         except ValueError as error:
             raise InputError(f"{row.location}: {error}.") from None
-    # A name from the row's number would pair different cases in two runs, once a row is added above.
     if "name" not in values:
-        values["name"] = _name_from(values["input"], [values.get("turns"), values.get("images")])
+        values["name"] = name_from(values["input"], [values.get("turns"), values.get("images")])
     try:
         return validate(Case, values)
     except SettingError as error:
@@ -191,20 +195,11 @@ def _value(field: str, value: Any, is_text: bool) -> Any:
     if not isinstance(value, str):
         return value
     if field in _LISTS:
-        if isinstance(listed := parsed(value), list):
-            return listed
         if (word := value.strip().lower()) in ("none", "n/a", "-"):
             return [] if word == "none" and field == "expected_trajectory" else None
-        if field == "images":
-            return [value]
-        return [name for part in re.split(r"[,;|\n]|-?>", value.strip("[]")) if (name := part.strip(" '\""))]
+        return [value] if field == "images" and not value.startswith("[") else names_in(value)
     if field == "turns":
         return listed if isinstance(listed := parsed(value), list) else [each for each in value.splitlines() if each]
     if is_text and (field in _STRUCTURES or field == "reference") and isinstance(parsed(value), dict | list):
         return parsed(value)
     return value
-
-
-def _name_from(message: Any, rest: Any) -> str:
-    words = re.findall(r"[^\W_]+", str(message)[:200].lower())[:5]
-    return f"{'-'.join(words)[:40] or 'case'}-{fingerprint(snapshot([message, rest]))[:6]}"

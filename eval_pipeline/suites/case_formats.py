@@ -14,6 +14,7 @@ _TURN_FIELDS = {
     "expected_parameters": "expected_arguments",
     "behavior": "expected_assertion",
 }
+_FAULT_KEYS = {"effect_type": "type", "error_message": "message", "remove_ratio": "share", "corrupt_ratio": "share"}
 
 
 def adapt(values: Values, rest: Values) -> None:
@@ -44,6 +45,8 @@ def adapt(values: Values, rest: Values) -> None:
         values.setdefault("category", metadata["category"])
     if any(column_key(key) == "shouldcalltool" and to_bool(each) is False for key, each in rest.items()):
         values.setdefault("forbidden_tools", ["*"])
+    if isinstance(effects := rest.get("effects"), dict) and effects.keys() <= {"tool_effects", "model_effects"}:
+        values.setdefault("faults", _faults(rest.pop("effects")))
     rest.pop("session_id", None)  # each trial has its own
 
 
@@ -62,6 +65,16 @@ def _expected_calls(calls: list[Any]) -> Values:
     known = [RecordedCall.model_validate(each) for each in calls]
     arguments = {call.name: call.arguments for call in reversed(known) if call.arguments}
     return {"expected_trajectory": [call.name for call in known], "expected_arguments": arguments or None}
+
+
+def _faults(effects: Values) -> list[Values]:
+    """Those of a ChaosCase, which lists them by tool, and the model's under `*`."""
+    return [
+        {_FAULT_KEYS.get(key, key): value for key, value in effect.items()} | ({} if tool == "*" else {"tool": tool})
+        for by_tool in effects.values()
+        for tool, listed in by_tool.items()
+        for effect in listed
+    ]
 
 
 def _adk(values: Values, conversation: list[Values]) -> None:

@@ -11,8 +11,7 @@ from eval_pipeline.evaluators.base import Check, Evaluator, evaluator
 from eval_pipeline.evaluators.score import Score, error, not_applicable, unknown
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.settings import SettingError
-from eval_pipeline.suites.process import Process, arguments
-from eval_pipeline.suites.settings import Command, Seconds
+from eval_pipeline.suites.process import Command, Process, Seconds, arguments
 from eval_pipeline.traces.session import Session
 
 # Puts a copy of a trial's files, by its session id, in a folder. True if some of them are masked.

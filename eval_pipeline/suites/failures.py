@@ -18,6 +18,12 @@ SHARED_AGENT = (
     "The target uses one Strands Agent for several trials, so each would see the others' messages. "
     "Make the agent inside the target's function, or name the agent itself as the target."
 )
+ONLY_PYTHON = "Only a Python target's tools can be replaced."
+HAND_OVER = (
+    "Only a Strands agent's tools are replaced by themselves, so have the target return its agent, and annotate it "
+    "`-> Agent`. Or set `trusted_target: true`, if every other tool has @simulated_tool or returns "
+    "current_trial().recorded.answer(name, arguments)."
+)
 
 
 class AgentFailedError(Exception):

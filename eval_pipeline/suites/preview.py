@@ -1,13 +1,15 @@
 """What a run would do and cost. Nothing is run, and nothing is written."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from eval_pipeline.lake.run_tables import TRIALS
 from eval_pipeline.models import total
 from eval_pipeline.stages.estimate import Estimator
 from eval_pipeline.stages.open_questions import open_sessions
-from eval_pipeline.suites.run import Run
 from eval_pipeline.suites.trial_rows import days_of
+
+if TYPE_CHECKING:
+    from eval_pipeline.suites.run import Run
 
 # What one trial took, in the suite's latest run that has any.
 _LAST_TIME = """
@@ -21,7 +23,7 @@ from latest
 """
 
 
-def preview(run: Run) -> dict[str, Any]:
+def preview(run: "Run") -> dict[str, Any]:
     """An amount that there is no way to estimate is None."""
     scorer, rows = run.check(), run.files.read(TRIALS)
     todo = [] if run.rescore else run.missing(rows)

@@ -9,9 +9,14 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Annotated
 
-from eval_pipeline.settings import SettingError
+from pydantic import Field
+
+from eval_pipeline.settings import SettingError, Text
+
+Command = Annotated[str, Field(min_length=1)] | Annotated[list[Text], Field(min_length=1)]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
 
 
 def arguments(command: str | Sequence[str]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from eval_pipeline.evaluators.base import evaluator
-from eval_pipeline.evaluators.score import Score, not_applicable, unknown
+from eval_pipeline.evaluators.score import Flaw, Score, not_applicable, unknown
 from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.from_session import own_calls
 from eval_pipeline.suites.values import to_json
@@ -26,7 +26,7 @@ def _number(text: str) -> int | float:
     return int(float(text)) if float(text).is_integer() else float(text)
 
 
-@evaluator(layer="tool_use", version=1)
+@evaluator(layer="tool_use", version=2)
 def matches_recording(
     session: Session, case: Case | None, compare: Literal["arguments", "tools"] = "arguments"
 ) -> Score:
@@ -45,9 +45,15 @@ def matches_recording(
     made, recorded = Counter(map(key, own_calls(session))), Counter(map(key, case.recorded_calls))
     if made == recorded:
         return Score(True, "The same calls were made.")
-    turn = min(each[0] for each in (made - recorded) + (recorded - made))
+    extra, lacking = made - recorded, recorded - made
+    turn = min(each[0] for each in extra + lacking)
     now, then = (
         ", ".join(f"{name}{arguments[:200]}" for at, name, arguments in calls if at == turn) or "nothing"
-        for calls in (made - recorded, recorded - made)
+        for calls in (extra, lacking)
     )
-    return Score(False, f"In turn {turn} it called {now} in place of {then}.")
+    right = next((name for at, name, _ in lacking if at == turn), None)
+    flaw = Flaw("missed_tool", turn=turn, expected_tool=right)
+    if wrong := next((call for call in own_calls(session) if call.turn == turn and key(call) in extra), None):
+        is_same = wrong.name == right
+        flaw = Flaw("bad_arguments", wrong.seq) if is_same else Flaw("wrong_tool", wrong.seq, expected_tool=right)
+    return Score(False, f"In turn {turn} it called {now} in place of {then}.", flaw=flaw)

@@ -7,7 +7,8 @@ from typing import Any
 from eval_pipeline.analysis.gate_settings import PassRule
 from eval_pipeline.analysis.grading import ScoreRow, grade_trial
 from eval_pipeline.evaluators.base import Evaluator
-from eval_pipeline.outcome import plural
+from eval_pipeline.plain_text import plural
+from eval_pipeline.red_team.run import RedTeamRun
 from eval_pipeline.suites.case import Case, Reference
 from eval_pipeline.suites.command_check import with_folders
 from eval_pipeline.suites.folders import write_files
@@ -24,8 +25,6 @@ from eval_pipeline.traces.mapper import map_session
 def check_suite(suite: Suite) -> tuple[str, list[str]]:
     """A line about the suite, and one for each reference solution that fails. No agent or judge is called."""
     if suite.settings.redteam:
-        from eval_pipeline.red_team.run import RedTeamRun
-
         RedTeamRun(suite, only_checking=True).check()
     if suite.settings.cases is None and suite.settings.evaluators is None:  # it serves only for `shadow` or `redteam`
         return f"target {suite.target.description}; no cases", []

@@ -1,44 +1,49 @@
 """Answers an agent's tool calls from a case's `recorded_calls`, so that no real tool runs."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from eval_pipeline.errors import InputError
+from eval_pipeline.suites.agents import require_replaceable_tools
 from eval_pipeline.suites.case import Case, RecordedCall
 from eval_pipeline.suites.extension import Extension
-from eval_pipeline.suites.recording_check import HANDOFF, call_key
+from eval_pipeline.suites.failures import HAND_OVER
+from eval_pipeline.suites.recording_check import call_key
 from eval_pipeline.suites.trial import Trial
 from eval_pipeline.suites.values import to_text
+
+if TYPE_CHECKING:
+    from eval_pipeline.suites.suite import Suite
 
 NOT_RECORDED = "This call is not in the recording, so it has no result."
 
 
 class Replay(Extension):
-    def __init__(self, run_unrecorded: bool, remote: bool) -> None:
-        self._run_unrecorded, self._remote = run_unrecorded, remote
+    def __init__(self, suite: "Suite") -> None:
+        self._suite, self._run_unrecorded = suite, suite.settings.unrecorded_calls == "run"
 
     def expand(self, cases: list[Case]) -> list[Case]:
-        if self._remote and not self._run_unrecorded and any(case.recorded_calls is not None for case in cases):
-            raise InputError(
-                "Recorded calls can answer only for a Python target. This one is remote, and its real tools would run."
-            )
+        if not self._run_unrecorded and any(case.recorded_calls is not None for case in cases):
+            require_replaceable_tools(self._suite)
         return cases
 
     async def prepare(self, trial: Trial) -> None:
-        if trial.case.recorded_calls is not None and not self._remote:
+        if trial.case.recorded_calls is not None and not self._suite.target.remote:
             trial.recorded = Recorded(trial.case.recorded_calls, self._run_unrecorded)
+            trial.strands_only |= not (self._run_unrecorded or self._suite.settings.trusted_target)
             trial.add_hook(trial.recorded)
 
     async def finish(self, trial: Trial, error: Exception | None) -> None:
-        if trial.recorded and not self._run_unrecorded and trial.has_turns:
-            # A call that failed may never have reached its tool, as when the time ran out.
-            calls = (call for call in trial.session().tool_calls if not (error and call.error))
-            real = [call.name for call in calls if call.name not in trial.recorded.seen]
-            if real:
-                raise InputError(
-                    f"The real tool '{real[0]}' ran, so the run was stopped. Only a Strands agent's tools are replaced "
-                    "by themselves. Any other tool should return current_trial().recorded.answer(name, arguments)."
-                )
+        if trial.recorded and not self._run_unrecorded:
+            refuse_real_calls(trial, error, trial.recorded.seen.__contains__)
+
+
+def refuse_real_calls(trial: Trial, error: Exception | None, is_expected: Callable[[str], bool]) -> None:
+    """Stops the run once a trusted target has run a tool that nothing replaced."""
+    for call in trial.session().tool_calls if trial.has_turns and not trial.strands_only else ():
+        # A call that failed may never have reached its tool, as when the time ran out.
+        if not (is_expected(call.name) or (error and call.error)):
+            raise InputError(f"The real tool '{call.name}' ran, so the run was stopped. {HAND_OVER}")
 
 
 class Recorded:
@@ -73,12 +78,13 @@ class Recorded:
     def _replace_tool(self, event: Any) -> None:
         from strands.tools.tools import PythonAgentTool
 
+        from eval_pipeline.suites.stand_ins import is_plumbing
+
         name, real = event.tool_use["name"], event.selected_tool
         call = self._take(name, event.tool_use.get("input"))
         if real is None:  # the agent has no such tool, and is told so
             return
-        swarms_own = name == HANDOFF and real.__module__.startswith("strands.multiagent")
-        if swarms_own or real.tool_type == "structured_output" or (call is None and self._run_unrecorded):
+        if is_plumbing(real) or (call is None and self._run_unrecorded):
             return
         failed = call is None or call.error is not None
         text = NOT_RECORDED if call is None else to_text(call.result if call.result is not None else call.error)

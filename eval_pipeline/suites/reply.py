@@ -76,6 +76,12 @@ def read_calls(trajectory: Any) -> list[RecordedCall] | None:
     """The calls in a list of tool names, of calls, or of chat messages."""
     if trajectory is None:
         return None
+    if hasattr(trajectory, "traces"):  # a Session of strands-agents-evals
+        spans = (span for trace in trajectory.traces[-1:] for span in trace.spans if hasattr(span, "tool_call"))
+        trajectory = [
+            dict(span.tool_call) | {"result": span.tool_result.content, "error": span.tool_result.error}
+            for span in spans
+        ]
     if not isinstance(trajectory, list | tuple):
         raise NotRunError(f"The target's `trajectory` must be a list, not {type(trajectory).__name__}.")
     if any(isinstance(each, dict) and "role" in each for each in trajectory):

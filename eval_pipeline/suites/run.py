@@ -1,5 +1,6 @@
 """One run of a suite, in its three steps. They talk only through the lake, and each does only what is missing."""
 
+import json
 import logging
 import subprocess
 import time
@@ -13,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from eval_pipeline.analysis.results import IMPORTED
 from eval_pipeline.errors import InputError
-from eval_pipeline.lake.run_tables import RUNS, TRIALS
+from eval_pipeline.lake.run_tables import CASES, RUNS, TRIALS
 from eval_pipeline.lake.runs import Row, RunFiles
+from eval_pipeline.plain_text import plural, some
 from eval_pipeline.progress import progress
 from eval_pipeline.stages.garbage import rare_collections
 from eval_pipeline.stages.scorer import Scorer
@@ -24,9 +26,11 @@ from eval_pipeline.suites import trial_rows
 from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.commands_ahead import run_commands
 from eval_pipeline.suites.journal import Finished, Journal
+from eval_pipeline.suites.preview import preview
 from eval_pipeline.suites.remote_spans import await_spans
 from eval_pipeline.suites.result import RunResult
 from eval_pipeline.suites.runner import Runner, add_lost
+from eval_pipeline.suites.target_inputs import FILE
 from eval_pipeline.suites.threads import run_loop
 from eval_pipeline.suites.values import to_json
 
@@ -45,6 +49,7 @@ def new_name(suite: str, moment: datetime | None = None) -> str:
 
 class Run:
     suffix = ""  # to the suite's name, for a run of other cases than the suite's own
+    result_type = RunResult
 
     def __init__(
         self,
@@ -66,6 +71,7 @@ class Run:
         self.files = RunFiles(self.lake.store, self.name)
         self._trials, self._limit = trials or suite.settings.trials, limit
         self.n_run = 0
+        self._result: RunResult | None = None
 
     @cached_property
     def cases(self) -> Sequence[Case]:
@@ -76,17 +82,29 @@ class Run:
     def _digests(self) -> dict[str, str]:
         return {case.name: case.digest for case in self.cases}
 
+    @cached_property
+    def _fingerprint(self) -> str:
+        return self.suite.fingerprint
+
+    @cached_property
+    def _inputs(self) -> dict[str, str]:
+        return self.suite.target_inputs()
+
     def check(self) -> Scorer:
         """Refuses whatever is wrong, before anything is written or any trial runs."""
         if self.rescore:
             return self._stored_scorer()
-        fingerprint, record = self.suite.fingerprint, self._own_record()
-        if record and record["target_fingerprint"] != fingerprint:
-            raise InputError(
-                f"The run '{self.name}' was made with another target: its settings, source, prompt files or "
-                "`agent_version` changed since. Give this run a new name. To score the old trials again, "
-                "add --rescore."
-            )
+        fingerprint, record = self._fingerprint, self._own_record()
+        if record:
+            # A run that was cut short has not yet told the files that its agent writes from those that it reads.
+            changed = [name for name in _changed(record, self._inputs) if record["end_time"] or FILE not in name]
+            if record["target_fingerprint"] != fingerprint:
+                changed = ["its settings, source, prompt files or `agent_version`"]
+            if changed:
+                raise InputError(
+                    f"The run '{self.name}' was made with another target: {some(changed)} changed since. Give this "
+                    "run a new name. To score the old trials again, add --rescore."
+                )
         return self.suite.scorer(self.name, self.cases, max(self._trials, record["trials_per_case"] if record else 0))
 
     def plan(self) -> int:
@@ -101,11 +119,12 @@ class Run:
         """Runs the trials that are missing, or that ended in an error."""
         if self.rescore:
             return
-        self.check()
+        self.check()  # before the lock, which would make the lake
         suite, journal = self.suite, Journal(self.lake.store, self.name)
         with self.files.lock():
             rows = self._plan(journal)
             todo = self.missing(rows)
+            self._say_what_is_kept(rows)
             runner = Runner(
                 self.name,
                 suite.settings,
@@ -122,13 +141,15 @@ class Run:
             finally:
                 with rare_collections():
                     trial_rows.store_parts(self.files, journal.close())
+                if todo:
+                    self._note_written_files()
         if runner.stopped:
             log.warning("The run stopped early. %s Resume it with --name %s", runner.stopped, self.name)
 
     @rare_collections()
     def score(self) -> None:
         """Maps and scores the trials' sessions, and decides whether each trial passed."""
-        suite, pipeline = self.suite, self.suite.pipeline
+        suite, pipeline, self._result = self.suite, self.suite.pipeline, None
         self.files.record()  # a run that does not exist is refused before the lake is touched
         uphold(self.lake.store)  # first, so that the cases are masked as the answers will be
         with self.files.lock():
@@ -152,8 +173,21 @@ class Run:
             for extension in suite.extensions:
                 extension.summarise(self.files)
 
+    def complete(self) -> RunResult:
+        """All its steps, without Dagster."""
+        self.execute()
+        self.score()
+        return self.result()
+
+    def preview(self) -> dict[str, Any]:
+        """What it would do and cost. Nothing is run, and nothing is written."""
+        return preview(self)
+
     def result(self) -> RunResult:
-        return RunResult(self.lake, self.name)
+        """For once it is scored. All who ask share one, so that the gate is worked out once."""
+        if self._result is None:
+            self._result = self.result_type(self.lake, self.name)
+        return self._result
 
     def recorded_settings(self, scorer: Scorer) -> dict[str, Any]:
         """What `gate` and `compare` need to know of the suite."""
@@ -175,20 +209,45 @@ class Run:
             raise InputError(f"'{self.name}' is a run of '{record['suite']}'. Give this run another name.")
         return record
 
+    def _say_what_is_kept(self, rows: list[Row]) -> None:
+        """Not every change to an agent can be seen, so old trials never stand in for new ones unannounced."""
+        if not (n_kept := sum(bool(row["session_id"]) for row in rows)):
+            return
+        record, target = self.files.record(), self.suite.target
+        if changed := _changed(record, self._inputs):
+            doubt = f"If it was not the agent that changed {some(changed)}"
+        elif target.code or not target.remote:
+            doubt = "If the agent's model, services or other data have changed"
+        else:
+            doubt = f"A new deployment of {target.description} cannot be seen from here. If there was one"
+        log.warning(
+            "Resuming '%s', begun on %s: it keeps %s. %s, use a new name.",
+            *(self.name, f"{record['start_time']:%Y-%m-%d at %H:%M} UTC", plural(n_kept, "earlier trial"), doubt),
+        )
+
+    def _note_written_files(self) -> None:
+        """What changed while the trials ran is the agent's own doing, and no longer tells one agent from another."""
+        record = self.files.record()
+        if written := _changed(record, self.suite.target_inputs()):
+            inputs = json.loads(record["target_inputs"]) | dict.fromkeys(written)
+            self.files.write(RUNS, [record | {"target_inputs": to_json(inputs)}])
+
     def _plan(self, journal: Journal) -> list[Row]:
         scorer, suite = self.check(), self.suite
         trial_rows.store_parts(self.files, journal.close())
         rows = trial_rows.keep_current(self.files, set(self._digests.values()))
         old = self.files.find() or {"start_time": datetime.now(UTC), "git_commit": _commit(suite.config.folder)}
         # Even those past `limit`, so that no gate takes a part of the suite for the whole.
-        self.files.write_cases(self.cases, self._digests)
+        if [row["case_digest"] for row in self.files.read(CASES)] != list(self._digests.values()):
+            self.files.write_cases(self.cases, self._digests)
         record = old | {
             "suite": self.suite_name,
             "kind": suite.settings.kind,
             "end_time": None if self.missing(rows) else old.get("end_time"),
             "agent_version": suite.settings.agent_version or old.get("agent_version"),
             "target": suite.target.description,
-            "target_fingerprint": suite.fingerprint,
+            "target_fingerprint": self._fingerprint,
+            "target_inputs": old.get("target_inputs") or to_json(self._inputs),
             "n_cases": len(self.cases),
             "trials_per_case": max(self._trials, old.get("trials_per_case", 0)),
             "settings": to_json(self.recorded_settings(scorer)),
@@ -233,6 +292,12 @@ class Run:
         # If the writer fails, its parts stay in the journal, and the last attempt to store them says why.
         with ThreadPoolExecutor(1) as writer:
             await runner.run_all(todo, keep)
+
+
+def _changed(record: Row, now: Mapping[str, str]) -> list[str]:
+    """Of the target's inputs. Those that the agent itself changes are recorded as null."""
+    then = json.loads(record["target_inputs"] or "{}")
+    return sorted(name for name in then | dict(now) if then.get(name, "") not in (None, now.get(name, "")))
 
 
 def _commit(folder: Path) -> str | None:

@@ -15,22 +15,29 @@ from eval_pipeline.errors import InputError, suggest
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.models import Spending
 from eval_pipeline.pipeline import Pipeline
+from eval_pipeline.red_team.watch import Watch
 from eval_pipeline.settings import SettingError, SettingsT, validate
+from eval_pipeline.simulation.chaos import Chaos
+from eval_pipeline.simulation.conversations import Conversations
+from eval_pipeline.simulation.tools import SimulatedTools
 from eval_pipeline.stages.scorer import Scorer, build_scorer
 from eval_pipeline.suites.case import Case
-from eval_pipeline.suites.case_files import load_cases, refuse_duplicates
+from eval_pipeline.suites.case_files import load_cases
 from eval_pipeline.suites.command_check import with_folders
 from eval_pipeline.suites.extension import Extension
-from eval_pipeline.suites.extensions import extensions_of
 from eval_pipeline.suites.folders import restore_folder
+from eval_pipeline.suites.must_pass import MustPass
+from eval_pipeline.suites.naming import refuse_duplicates
+from eval_pipeline.suites.replay import Replay
 from eval_pipeline.suites.result import RunResult
 from eval_pipeline.suites.run import Run
 from eval_pipeline.suites.settings import SuiteSettings
-from eval_pipeline.suites.target_files import prompt_files
+from eval_pipeline.suites.target_inputs import prompt_files, target_inputs
 from eval_pipeline.suites.targets import build_target
 from eval_pipeline.suites.targets.base import Target
 from eval_pipeline.suites.targets.python import UserFunction
 from eval_pipeline.suites.trial import Driver
+from eval_pipeline.suites.values import listed
 
 if TYPE_CHECKING:
     from eval_pipeline.models.engine import Engine
@@ -86,16 +93,11 @@ class Suite:
 
     def run(self, name: str | None = None, *, trials: int | None = None, limit: int | None = None) -> RunResult:
         """Runs the trials that the run lacks, and scores them. The same name again resumes a run."""
-        run = Run(self, name, trials=trials, limit=limit)
-        run.execute()
-        run.score()
-        return run.result()
+        return Run(self, name, trials=trials, limit=limit).complete()
 
     def rescore(self, name: str) -> RunResult:
         """Scores a run with this suite's evaluators. The agent is not run."""
-        run = Run(self, name, rescore=True)
-        run.score()
-        return run.result()
+        return Run(self, name, rescore=True).complete()
 
     @contextmanager
     def using(self, *path: str | int) -> Iterator[None]:
@@ -157,19 +159,29 @@ class Suite:
 
     @cached_property
     def extensions(self) -> list[Extension]:
-        return extensions_of(self)
+        """In the order in which they expand cases and prepare trials."""
+        users = [Conversations(self, user)] if (user := self.settings.simulated_user) else []
+        return [Replay(self), *users, Chaos(self), SimulatedTools(self), Watch(self), MustPass(self)]
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
-        """Changes with anything but the cases that could change what the agent does."""
+        """Changes with the settings, code and prompts that decide what the agent does."""
         functions = {key: function.identity() for key, function in self.functions.items()}
         driver = self.driver and UserFunction(self.driver, "`driver`").identity()
-        code, folder, cases = self.target.code, self.config.folder, self.settings.cases
-        named = cases if isinstance(cases, list) else [cases]
-        case_files = {(folder / each).resolve() for each in named if isinstance(each, str | PathLike)}
-        prompts = sorted(each.read_bytes() for each in prompt_files(code, folder) - case_files)
+        code = self.target.code
+        prompts = sorted(each.read_bytes() for each in prompt_files(code, self.config.folder) - self._not_inputs)
         own = self.target.identity(), sorted(code.values()), prompts
         return fingerprint(own, functions, driver, self.settings.agent_version)
+
+    def target_inputs(self) -> dict[str, str]:
+        """The data files, variables and packages that the target's code names, as they are now."""
+        return target_inputs(self.target.code, self.config.folder, self._not_inputs)
+
+    @cached_property
+    def _not_inputs(self) -> set[Path]:
+        """The suite's own files, which the agent's module may name too."""
+        named = [*listed(self.settings.cases), self.config.path, self.pipeline.lake.store.root]
+        return {(self.config.folder / each).resolve() for each in named if isinstance(each, str | PathLike)}
 
     @cached_property
     def cases(self) -> list[Case]:
@@ -182,7 +194,7 @@ class Suite:
     def expanded(self, cases: list[Case]) -> list[Case]:
         for extension in self.extensions:
             cases = extension.expand(cases)
-        refuse_duplicates((f"case {number}", case) for number, case in enumerate(cases, 1))
+        refuse_duplicates("case", ((f"case {number}", case.name) for number, case in enumerate(cases, 1)))
         return cases
 
     def scorer(self, run: str, cases: Sequence[Case], trials: int) -> Scorer:

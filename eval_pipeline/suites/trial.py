@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eval_pipeline.errors import InputError
+from eval_pipeline.evaluators.json_values import as_json, difference
 from eval_pipeline.lake.tables import Table
 from eval_pipeline.retry import TransientError
 from eval_pipeline.suites import recording
 from eval_pipeline.suites.case import Case
-from eval_pipeline.suites.failures import AgentFailedError, NotRunError, classify
+from eval_pipeline.suites.failures import ONLY_PYTHON, AgentFailedError, NotRunError, classify
 from eval_pipeline.suites.folders import write_files
 from eval_pipeline.suites.reply import Reply
 from eval_pipeline.suites.turn_spans import Exchange, turn_spans
@@ -57,6 +58,7 @@ class Trial:
         self.state: dict[str, Any] = {}  # this trial's alone; it is the final state unless the target gives another
         self.driver: Driver = follow_script
         self.hooks: Any = None  # a Strands HookRegistry, once there is a hook
+        self.strands_only = False  # no message may go to an agent whose tools the hooks would not reach
         self.recorded: Recorded | None = None  # the case's recorded calls, if it has any
         self.user: SimulatedUser | None = None  # if the suite has `simulated_user`
         self.tools: TrialTools | None = None  # what answers for its simulated tools
@@ -67,9 +69,7 @@ class Trial:
         self.first_token_ms: float | None = None
         self.failure: Exception | None = None  # why `send` raised, whatever the driver made of it
         self.outage: TransientError | None = None  # set while the agent's last model call was lost to one
-        self.refusal: Exception | None = (
-            None  # set to end the trial or the run from where an exception would be swallowed
-        )
+        self.refusal: Exception | None = None  # ends the trial or the run from where raising would be swallowed
         self.timeout, self._target = timeout, target
         self._exchanges: list[Exchange] = []
         self._folder: Path | None = None
@@ -155,7 +155,7 @@ class Trial:
         from eval_pipeline.suites import hooks
 
         if self._target.remote:
-            raise InputError("Tools can be replaced only in a Python target, and this suite's is remote.")
+            raise InputError(f"{self._target.description} is remote. {ONLY_PYTHON}")
         self.hooks = self.hooks or hooks.registry()
         self.hooks.add_hook(provider)
 
@@ -188,6 +188,11 @@ class Trial:
         for exchange in self._exchanges:
             if state is not None and exchange is self._exchanges[-1]:
                 about[STATE] = to_json(state).decode()
+                if isinstance(state, dict) and isinstance(expected := as_json(self.case.expected_state), dict):
+                    # Masking may make unequal values look equal, so the verdict on each entry is taken first.
+                    self.simulation["state_as_expected"] = [
+                        key for key in expected if key in state and difference(state[key], expected[key]) is None
+                    ]
             if self.simulation and exchange is self._exchanges[-1]:
                 about[SIMULATION] = to_json(self.simulation).decode()
             spans += turn_spans(exchange, about)

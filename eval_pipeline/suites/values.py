@@ -41,3 +41,8 @@ def to_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     return to_json(value).decode()
+
+
+def listed(given: Any) -> Any:
+    """One thing, where a list may be given, is a list of one."""
+    return given if isinstance(given, list | tuple) else [given]

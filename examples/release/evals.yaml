@@ -45,6 +45,7 @@ suites:
   # 3. Shadow: production sessions replayed against the candidate, with no real tool run.
   shadow:
     target: my_agent:task
+    trusted_target: true  # its tool asks the recording; leave this out if `task` returns a Strands Agent
     shadow: {max_deviation: 2%, min_hours: 4, sessions: 200}
 
 # 4. A/B: route a share of the traffic to the candidate, and compare the versions on these evaluators.

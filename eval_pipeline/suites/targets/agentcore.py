@@ -6,7 +6,6 @@ from typing import Any, Self
 from botocore.exceptions import BotoCoreError, ClientError
 
 from eval_pipeline import aws
-from eval_pipeline.errors import IncompleteError
 from eval_pipeline.retry import TransientError
 from eval_pipeline.suites.failures import AgentFailedError
 from eval_pipeline.suites.reply import Reply
@@ -30,21 +29,18 @@ class AgentCoreTarget(EndpointTarget):
         own = self._own
         # botocore must not retry by itself: the agent would hear the message twice in one session.
         options = {"retries": {"total_max_attempts": 1}, "read_timeout": 86_400, "max_pool_connections": 1024}
-        self._client = aws.client("bedrock-agentcore", own.arn.split(":")[3], own.endpoint_url, own.profile, **options)
+        self._client = aws.client("bedrock-agentcore", aws.region_of(own.arn), own.endpoint_url, own.profile, **options)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._client.close()
 
     async def send(self, trial: Trial, message: Any) -> Reply:
-        try:
-            reply: Reply = await call(self._invoke, trial, self.body(trial, message))
-        except IncompleteError as error:
-            raise TransientError(str(error)) from None
+        reply: Reply = await call(self._invoke, trial, self.body(trial, message))
         return reply
 
     def _invoke(self, trial: Trial, body: bytes) -> Reply:
-        with aws.explained(self.description):
+        with aws.attempt(self.description):
             try:
                 response = self._client.invoke_agent_runtime(
                     **self._runtime,

@@ -1,7 +1,5 @@
 """What every kind of target offers."""
 
-import re
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,19 +10,12 @@ if TYPE_CHECKING:
     from eval_pipeline.suites.trial import Trial
 
 
-_SECRET = re.compile("key|token|secret|auth|pass|cookie|credential", re.IGNORECASE)
-
-
-def lasting(values: Mapping[str, str]) -> dict[str, str]:
-    """Headers or variables, without the secrets: renewing one does not make another agent."""
-    return {name: value for name, value in values.items() if not _SECRET.search(name)}
-
-
 class Target:
     """It is entered once for a run, and keeps what belongs to one trial in `trial.conversation`."""
 
     description: str  # for people, and free of secrets
     remote = True  # its tools run where no hook reaches
+    hands_over_agent = False  # it is a Strands agent, or only makes one, so it does no work where no hook reaches
     one_at_a_time = False
     spans_from: str | None = None  # the source to fetch its spans from
     wait = 0.0

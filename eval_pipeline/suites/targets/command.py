@@ -13,8 +13,8 @@ from eval_pipeline.suites.failures import AgentFailedError
 from eval_pipeline.suites.process import Process, arguments
 from eval_pipeline.suites.reply import Reply, read_reply
 from eval_pipeline.suites.settings import CommandSettings
-from eval_pipeline.suites.target_files import SCRIPTS, program_code
-from eval_pipeline.suites.targets.base import Target, lasting
+from eval_pipeline.suites.target_inputs import SCRIPTS, lasting, program_code
+from eval_pipeline.suites.targets.base import Target
 from eval_pipeline.suites.targets.endpoint import MAX_REPLY_BYTES
 from eval_pipeline.suites.threads import call
 from eval_pipeline.suites.trial import Trial

@@ -7,7 +7,8 @@ from typing import Any
 from eval_pipeline.suites.failures import AgentFailedError, NotRunError
 from eval_pipeline.suites.reply import Reply, joined, read_reply
 from eval_pipeline.suites.settings import AgentCoreSettings, HttpSettings
-from eval_pipeline.suites.targets.base import Target, lasting
+from eval_pipeline.suites.target_inputs import lasting
+from eval_pipeline.suites.targets.base import Target
 from eval_pipeline.suites.trial import Trial
 from eval_pipeline.suites.values import to_json, to_text
 from eval_pipeline.traces.messages import parsed

@@ -8,9 +8,11 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from eval_pipeline.errors import InputError
 from eval_pipeline.evaluators.code_version import module_code
 from eval_pipeline.settings import SettingError
 from eval_pipeline.suites.case import Case
+from eval_pipeline.suites.failures import HAND_OVER
 from eval_pipeline.suites.identity import function_identity, module_of
 from eval_pipeline.suites.reply import Reply, joined, read_reply
 from eval_pipeline.suites.targets.base import Target
@@ -49,6 +51,18 @@ class UserFunction:
         args, kwargs = self._arguments(case, trial)
         return await call(self.function, *args, **kwargs)
 
+    @property
+    def makes_agent(self) -> bool:
+        """It says that it returns one, or it uses Strands and is never told what the user said."""
+        returns = inspect.signature(self.function).return_annotation
+        is_told = self._takes_case or self._takes_trial
+        says_so = str(getattr(returns, "__name__", returns)).rpartition(".")[2].strip("'") in (
+            "Agent",
+            "Graph",
+            "Swarm",
+        )
+        return says_so or (not is_told and "strands" in sys.modules)
+
     def identity(self) -> object:
         return function_identity(self.function)
 
@@ -72,6 +86,7 @@ class PythonTarget(Target):
             self._reusable, self.one_at_a_time = Reusable(value), True
         else:
             self._function = UserFunction(value, "target")
+        self.hands_over_agent = self._function is None or self._function.makes_agent
 
     def identity(self) -> object:
         return self._function.identity() if self._function else self._reusable.identity()
@@ -96,11 +111,15 @@ class PythonTarget(Target):
                 _watch_strands()
             if self._function is None:
                 conversation.agent = self._reusable.fresh()
+                if trial.strands_only:
+                    self._require_hooks(conversation.agent)
             else:
                 case = trial.case
                 if message is not case.input or case.turns:
                     case = case.model_copy(update={"input": message, "turns": []})
                 result = await self._function(case, trial)
+                if trial.strands_only:
+                    self._require_hooks(result)
                 if type(result) is str:
                     return Reply(result)
                 if not is_strands(result) and not callable(result):
@@ -112,6 +131,14 @@ class PythonTarget(Target):
             _watch_strands()
             return await ask(conversation.agent, message, trial)
         return await _reply(await call(conversation.agent, message), trial)
+
+    def _require_hooks(self, agent: Any) -> None:
+        from eval_pipeline.suites.targets.strands import beyond_hooks
+
+        if kind := beyond_hooks(agent):
+            raise InputError(
+                f"{self.description} gave a {kind}, which is no Strands agent in this process. {HAND_OVER}"
+            )
 
     async def end(self, trial: Trial) -> None:
         if self._function is None:

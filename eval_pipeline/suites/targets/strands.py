@@ -5,6 +5,8 @@ from typing import Any
 
 from strands import Agent
 from strands.multiagent.base import MultiAgentResult, Status
+from strands.multiagent.graph import Graph
+from strands.multiagent.swarm import Swarm
 
 from eval_pipeline.evaluators.images import load_image
 from eval_pipeline.suites.failures import AgentFailedError, NotRunError
@@ -27,6 +29,13 @@ async def ask(agent: Any, message: Any, trial: Trial) -> Reply:
         order = getattr(result, "execution_order", None) or getattr(result, "node_history", None)
         result = result.results[order[-1].node_id if order else next(reversed(result.results))].result
     return Reply(answer_text(result), traced=True)
+
+
+def beyond_hooks(agent: Any) -> str | None:
+    """The type of a part whose tools no hook reaches, such as a remote agent or a node of one's own making."""
+    if isinstance(agent, Graph | Swarm):
+        return next(filter(None, (beyond_hooks(node.executor) for node in agent.nodes.values())), None)
+    return None if isinstance(agent, Agent) else type(agent).__name__
 
 
 def _prompt(message: Any, pictures: list[Any]) -> Any:

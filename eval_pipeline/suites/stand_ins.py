@@ -12,7 +12,8 @@ from eval_pipeline.suites.recording_check import HANDOFF
 
 def is_plumbing(tool: AgentTool) -> bool:
     """Whether it is how Strands itself takes an answer or moves on, rather than a tool that acts on the world."""
-    return tool.tool_type == "structured_output" or tool.tool_name == HANDOFF
+    swarms_own = tool.tool_name == HANDOFF and tool.__module__.startswith("strands.multiagent")
+    return swarms_own or tool.tool_type == "structured_output"
 
 
 class _StandIn(AgentTool):

@@ -1,21 +1,17 @@
-"""Reads a Python target's prompts and tools, in a trial that is ended before any model or tool is called."""
+"""What hooks can reach of a target, and its prompts and tools, read in a trial that ends before any call."""
 
 import asyncio
-import inspect
 import logging
 import sys
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
-from eval_pipeline import user_code
 from eval_pipeline.errors import InputError, suggest
 from eval_pipeline.settings import SettingError
 from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.extension import Extension
-from eval_pipeline.suites.failures import NotRunError
+from eval_pipeline.suites.failures import HAND_OVER, ONLY_PYTHON, NotRunError
 from eval_pipeline.suites.runner import Runner
-from eval_pipeline.suites.targets import is_remote
-from eval_pipeline.suites.targets.python import PythonTarget, is_strands
 from eval_pipeline.suites.threads import run_loop
 from eval_pipeline.suites.trial import Trial
 from eval_pipeline.traces.session import AgentRun, ToolDefinition
@@ -30,40 +26,41 @@ log = logging.getLogger(__name__)
 def may_use_strands(suite: "Suite") -> bool:
     """False if the target is remote, or if loading it imported no Strands and its code does not name it."""
     target = suite.target
-    return isinstance(target, PythonTarget) and (
-        "strands" in sys.modules or any("strands" in text for text in target.code.values())
-    )
+    return not target.remote and ("strands" in sys.modules or any("strands" in text for text in target.code.values()))
 
 
 def require_strands(suite: "Suite", advice: str) -> None:
-    """Refuses a Python target that no hook can reach, without running it and so its real tools."""
+    """Refuses a target that no hook can reach, without running it and so its real tools."""
     if not may_use_strands(suite):
-        raise InputError(f"{suite.target.description} does not import Strands, so it was not run. {advice}")
+        why = "is remote" if suite.target.remote else "does not import Strands"
+        raise InputError(f"{suite.target.description} {why}, so it was not run. {advice}")
+
+
+def require_replaceable_tools(suite: "Suite") -> None:
+    """Refuses a target whose real tools could run although the suite replaces them, before it is ever called."""
+    target = suite.target
+    if target.remote:
+        raise InputError(f"{target.description} is remote, so its real tools would run. {ONLY_PYTHON}")
+    if not (target.hands_over_agent or suite.settings.trusted_target):
+        raise InputError(f"{target.description} was not run, as it could call real tools. {HAND_OVER}")
 
 
 def only_builds_an_agent(suite: "Suite") -> bool:
-    """Whether `agents_of` is known to do no work: the target is an agent, or a function that says it returns one."""
-    given = suite.settings.target
-    if given is None or is_remote(given) or suite.functions:
-        return False
-    with suite.using("target"):
-        target = user_code.resolve(given, suite.config.folder)
-    returns = inspect.signature(target).return_annotation if callable(target) else None
-    name = str(getattr(returns, "__name__", returns)).rpartition(".")[2]
-    return is_strands(target) or name in ("Agent", "Graph", "Swarm")
+    """Whether `agents_of` is known to do no work."""
+    return suite.settings.target is not None and suite.target.hands_over_agent and not suite.functions
 
 
-def agents_of(suite: "Suite", case: Case | None = None) -> list[AgentRun]:
+def agents_of(suite: "Suite", case: Case | None = None, tools_may_run: bool = False) -> list[AgentRun]:
     """The first Strands agent that the target starts, with its nodes and the agents that are its tools."""
-    if suite.target.remote:
-        raise InputError("Only a Python target's prompt and tools can be read, and this suite's is remote.")
     require_strands(suite, "Only a Strands agent's prompt and tools can be read.")
-    if not only_builds_an_agent(suite):
+    if not tools_may_run:
+        require_replaceable_tools(suite)
+    if not suite.target.hands_over_agent:
         log.warning(
             "%s is started once, to read its tools. All that it does before a Strands agent begins is really done.",
             suite.target.description,
         )
-    look, errors = _Look(), []
+    look, errors = _Look(suite.target.hands_over_agent), []
     settings = suite.settings.model_copy(update={"concurrency": 1, "retries": 0})
     runner = Runner("inspection", settings, suite.target, suite.pipeline.lake.store, [look], suite.functions, None)
     job = (case or Case(name="inspection", input="Hello."), 0)
@@ -75,7 +72,10 @@ def agents_of(suite: "Suite", case: Case | None = None) -> list[AgentRun]:
 
 
 class ToolNames:
-    """Refuses names that are not the target's tools: at once where looking is free, and else as the run begins."""
+    """Refuses names that are not the target's tools: at once where looking is free, and else as the run begins.
+
+    By then the suite has accepted whatever the target does when it is started.
+    """
 
     def __init__(self, suite: "Suite", key: str, names: Collection[str], others: Collection[str], case: Case) -> None:
         self._suite, self._key, self._others, self._case = suite, key, others, case
@@ -88,7 +88,7 @@ class ToolNames:
             await asyncio.to_thread(self._check)
 
     def _check(self) -> None:
-        known = {tool.name for agent in agents_of(self._suite, self._case) for tool in agent.tools}
+        known = {tool.name for agent in agents_of(self._suite, self._case, tools_may_run=True) for tool in agent.tools}
         with self._suite.using(self._key):
             if name := next((name for name in self._unseen if name not in known), None):
                 raise SettingError(
@@ -99,12 +99,14 @@ class ToolNames:
 
 
 class _Look(Extension):
-    def __init__(self) -> None:
+    def __init__(self, strands_only: bool) -> None:
         self.found: list[AgentRun] = []
+        self._strands_only = strands_only
 
     async def prepare(self, trial: Trial) -> None:
         self._trial, trial.driver = trial, self._drive
         trial.state |= trial.case.initial_state or {}
+        trial.strands_only = self._strands_only
         trial.add_hook(self)
 
     async def _drive(self, trial: Trial) -> None:
