@@ -20,6 +20,11 @@ class IncompleteError(PipelineError):
     """Part of the work could not be done. What was finished is kept, and running again can help."""
 
 
+def is_interrupt(error: Exception) -> bool:
+    """Whether this is what DuckDB makes of Ctrl-C."""
+    return isinstance(error, RuntimeError) and str(error) == "Query interrupted"
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence naming the choice nearest to a mistyped word, or all of them when none is near."""
     known = sorted(choices)

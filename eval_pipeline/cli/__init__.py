@@ -34,7 +34,7 @@ from eval_pipeline.cli import (
 )
 from eval_pipeline.cli.options import Config, Lake, shared
 from eval_pipeline.cli.output import note
-from eval_pipeline.errors import IncompleteError, PipelineError
+from eval_pipeline.errors import IncompleteError, PipelineError, is_interrupt
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -105,3 +105,8 @@ def main() -> None:
             os._exit(0)
         note(f"{error}. What was finished is kept; fix the cause and run the command again.", "red")
         sys.exit(IncompleteError.exit_code)
+    except Exception as error:
+        if is_interrupt(error):
+            sys.exit(130)
+        sys.excepthook(type(error), error, error.__traceback__)
+        sys.exit(IncompleteError.exit_code)  # Python's own 1 would say that a gate failed

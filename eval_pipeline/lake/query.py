@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 
-from eval_pipeline.errors import InputError, PipelineError
+from eval_pipeline.errors import InputError, PipelineError, is_interrupt
 from eval_pipeline.lake.catalogue import TABLES, VIEWS
 from eval_pipeline.lake.folder import Folder
 from eval_pipeline.lake.store import File, Store
@@ -96,6 +96,8 @@ def run_query(
                 )
                 result = connection.sql(query, params=parameters)
                 return fetch(connection.sql("select true as done") if result is None else result)
+            except RuntimeError as error:
+                raise KeyboardInterrupt if is_interrupt(error) else error from None
             except (duckdb.Error, OSError) as error:
                 if scan and isinstance(scan.failure, PipelineError):
                     raise scan.failure from None
