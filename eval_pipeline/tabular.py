@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -71,20 +72,31 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold() or name
 
 
+def _word(value: Any) -> str:
+    """Full-width letters and digits, as East Asian keyboards type them, become plain ones."""
+    text = str(value).strip()
+    return (text if text.isascii() else "".join(map(_narrow, text))).casefold()
+
+
+def _narrow(character: str) -> str:
+    # Not all of NFKC, which would make 102 of 10 squared.
+    return unicodedata.normalize("NFKC", character) if unicodedata.east_asian_width(character) == "F" else character
+
+
 def is_blank(value: Any) -> bool:
     """Whether a result's cell says that there is no result."""
-    return value is None or str(value).strip().casefold() in _NO_ANSWER
+    return value is None or _word(value) in _NO_ANSWER
 
 
 def to_bool(value: Any) -> bool | None:
     """True/false, yes/no, pass/fail or 1/0, in any letter case. None for anything else."""
-    word = str(value).strip().casefold()
+    word = _word(value).removesuffix(".")
     return True if word in _TRUE else False if word in _FALSE else None
 
 
 def to_number(value: Any) -> float | None:
     """A finite number, which may have a decimal comma or a percent sign. None for anything else."""
-    text = str(value).strip()
+    text = _word(value)
     if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text) and not text.endswith("1,000"):  # a thousand, or a fraction?
         return None
     with suppress(ValueError):

@@ -117,3 +117,8 @@ def test_spellings():
         None,
         None,
     ]
+
+
+def test_full_width_text_and_a_full_stop_change_nothing():
+    wide = [text.translate({code: code + 0xFEE0 for code in range(33, 127)}) for text in ("4.5", "Pass")]
+    assert (to_number(wide[0]), to_bool(wide[1]), to_bool("Fail."), to_number("10²")) == (4.5, True, False, None)
