@@ -67,6 +67,7 @@ def test_a_request_with_a_schema_an_image_and_markers_fits_the_vendors_types(pro
         assert not is_valid(provider, request)
 
 
+@pytest.mark.services  # slow: the SDKs build their models
 def test_the_stand_ins_replies_fit_the_vendors_types():
     from anthropic.types import Message as AnthropicMessage
     from openai.types.chat import ChatCompletion

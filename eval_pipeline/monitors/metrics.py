@@ -13,7 +13,7 @@ import msgspec
 from eval_pipeline.config import Config
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.lake import Lake
-from eval_pipeline.monitors.reading import Reading
+from eval_pipeline.monitors.reading import Reading, stored_readings
 
 _MAX_AGE_DAYS = 13  # CloudWatch refuses a point that is over two weeks old
 _BATCH = 300  # with the longest dimensions, still under the limits of 1,000 metrics and 1 MB a request
@@ -32,13 +32,12 @@ def publish_metrics(config: Config, lake: Lake, now: datetime, readings: Sequenc
         settings = config.metrics
     client, store, today = config.aws_client("cloudwatch", settings.region), lake.store, now.date()
     notes = f"_metrics_sent/{fingerprint(settings.namespace, client.meta.region_name)}"
-    query = "select monitor, * exclude (monitor) from monitors where day between ? and ? order by all"
     with store.lock(["metrics"]), explained("CloudWatch"):
         first = today - timedelta(days=_MAX_AGE_DAYS)
         sent = defaultdict(list, msgspec.json.decode(store.read(notes) or b"{}", type=dict[date, list[str]]))
         known = {(day, key) for day, keys in sent.items() for key in keys}
         last = max((each.day for each in readings if each.day < today), default=date.min)
-        finished = [Reading(**row) for row in lake.rows(query, [first, last])] if first <= last else []
+        finished = stored_readings(store, first, last) if first <= last else []
         running = [each for each in readings if each.day == today]
         due = [each for each in (*finished, *running) if _is_measured(each) and (each.day, _key(each)) not in known]
         for at in range(0, len(due), _BATCH):
