@@ -2,7 +2,7 @@ import warnings
 from typing import Any
 
 import dagster as dg
-from dagster_aws.utils import ResourceWithBoto3Configuration, construct_boto_client_retry_config
+from dagster_aws.utils import ResourceWithBoto3Configuration
 from pydantic import Field
 
 _OF_THE_SESSION = {"region_name", "profile_name", "max_attempts"}
@@ -16,6 +16,8 @@ class AwsResource(ResourceWithBoto3Configuration):
 
     def client(self, service: str, region: str | None = None) -> Any:
         """From dagster-aws's resource for the service. It has none that reads logs or publishes, so those are ours."""
+        from botocore.config import Config
+
         from eval_pipeline import aws
 
         settings = {name: getattr(self, name) for name in ResourceWithBoto3Configuration.model_fields}
@@ -25,7 +27,7 @@ class AwsResource(ResourceWithBoto3Configuration):
                 with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):  # users cannot act on it
                     return resource(**settings).get_client()
             own = {name: value for name, value in settings.items() if name not in _OF_THE_SESSION}
-            config = aws.CONFIG.merge(construct_boto_client_retry_config(self.max_attempts))
+            config = aws.CONFIG.merge(Config(retries={"mode": "standard", "max_attempts": self.max_attempts}))
             return aws.session(region, self.profile_name).client(service, config=config, **own)
 
 

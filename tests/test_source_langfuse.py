@@ -325,7 +325,7 @@ def test_an_outage_is_not_waited_out_for_every_day(project, server, monkeypatch)
     server.fault = lambda request: Reply(502)
     failure = project.pipeline().fetch([date(2026, 12, day) for day in range(2, 10)]).failure
     assert ("failed for 2026-12-01 to 2026-12-10" in str(failure), len(server.requests)) == (True, 4 + 9)
-    monkeypatch.setattr(fetch_days, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(fetch_days, "_FAILING_SECONDS", 0)
     assert (
         str(project.pipeline().fetch([date(2026, 12, day) for day in range(2, 10)]).failure),
         len(server.requests),

@@ -81,17 +81,13 @@ class CloudWatch:
         return item.trace_id in traces or not self._names.isdisjoint(_groups_named_in(item.resource))
 
     def _pages(self, group: str, window: Window) -> Iterator[Events]:
-        """A page holds only a megabyte, so a window with more is read in several parts at once."""
+        """A page holds only a megabyte, so a window with more is begun again, in several parts at once."""
         bounds = window.nanoseconds
         start, stop = -(-bounds.start // 10**6), -(-bounds.stop // 10**6)
         first = self._page(group, startTime=start, endTime=stop - 1)
-        events = first["events"]
         if not first.get("nextToken"):
-            yield events
+            yield first["events"]
             return
-        if events:  # oldest first, so all that came before the last one's millisecond are here
-            start = events[-1]["timestamp"]
-            yield [event for event in events if event["timestamp"] < start]
         n = self._settings.slices
         edges = sorted({start + (stop - start) * number // n for number in range(n + 1)})
         yield from interleaved([self._part(group, *each) for each in pairwise(edges)])

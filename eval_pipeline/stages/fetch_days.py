@@ -25,7 +25,7 @@ from eval_pipeline.times import day_range, today
 log = logging.getLogger(__name__)
 
 _DAY = timedelta(days=1)
-_PATIENCE_SECONDS = 300
+_FAILING_SECONDS = 300  # for how long after a failed day the next ones are still tried
 _LAG = timedelta(minutes=30)  # how long collectors and indexes can take to show a span that is not late
 
 
@@ -76,7 +76,7 @@ class DayReader:
                 # A wrong key is wrong for every day, and a server that hangs must not hold up the other sources.
                 if not isinstance(error, InputError) and time.monotonic() < deadline:
                     error = self._read_window(source, window, rows[day])
-                    deadline = min(deadline, time.monotonic() + _PATIENCE_SECONDS) if error else math.inf
+                    deadline = min(deadline, time.monotonic() + _FAILING_SECONDS) if error else math.inf
                 if error:
                     record(self.store, day, source.name, failed(source.name, error, rows[day]), rows[day])
                 advance(1)
