@@ -4,7 +4,10 @@ import json
 import random
 import re
 import sys
+from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,46 +19,69 @@ _CONVERSATIONS = 200
 _VARYING = re.compile(rb'("(?:traceId|spanId|parentSpanId)":"[0-9a-f]{8}|imeUnixNano":"\d+|SESSION_ID)')
 
 
-def write(folder: Path, n_spans: int) -> dict[str, int]:
-    """`arrival.jsonl` has the turns in time order, as a collector writes them; `grouped.jsonl` a session a line."""
+class Turn(NamedTuple):
+    """One export request, cut at each part that differs between its copies."""
+
+    n_spans: int
+    end: int
+    pieces: list[bytes]
+
+
+class Copy(NamedTuple):
+    number: int
+    start: int
+    turns: list[Turn]
+
+    def text(self, turn: Turn) -> bytes:
+        pieces = turn.pieces.copy()
+        for at in range(1, len(pieces), 2):
+            piece = pieces[at]
+            if piece.startswith(b"ime"):
+                pieces[at] = b'imeUnixNano":"%d' % (self.start + int(piece[14:]))
+            elif piece == b"SESSION_ID":
+                pieces[at] = b"s-%d" % self.number
+            else:
+                pieces[at] = piece[:-8] + b"%08x" % (self.number * 2654435761 % 2**32)
+        return b"".join(pieces)
+
+
+@cache  # tracing can be started only once
+def _recorded() -> list[list[Turn]]:
     exporter, rng = start_tracing(), random.Random(1)
-    recorded = []
-    for number in range(_CONVERSATIONS):
-        turns = converse(exporter, rng, (OLD_VERSION, NEW_VERSION)[number % 2], "SESSION_ID", 0, max_turns=8)
-        recorded.append([(_spans(turn), _VARYING.split(msgspec.json.encode(turn))) for turn in turns])
+    versions = [(OLD_VERSION, NEW_VERSION)[number % 2] for number in range(_CONVERSATIONS)]
+    return [list(map(_turn, converse(exporter, rng, each, "SESSION_ID", 0, max_turns=8))) for each in versions]
 
-    sessions, count = [], 0
+
+def _turn(request: dict[str, Any]) -> Turn:
+    spans = [span for group in request["resourceSpans"] for span in group["scopeSpans"][0]["spans"]]
+    return Turn(len(spans), int(spans[-1]["endTimeUnixNano"]), _VARYING.split(msgspec.json.encode(request)))
+
+
+def conversations(n_spans: int) -> list[Copy]:
+    """As many as it takes, at random times of the day."""
+    rng, count = random.Random(1), 0
+    copies: list[Copy] = []
     while count < n_spans:
-        sessions.append((rng.choice(recorded), MIDNIGHT + rng.randrange(23 * 3600 * 10**9)))
-        count += sum(len(spans) for spans, _ in sessions[-1][0])
-    turns = [
-        (start + int(spans[-1]["endTimeUnixNano"]), number, start, pieces)
-        for number, (session, start) in enumerate(sessions)
-        for spans, pieces in session
-    ]
+        copies.append(Copy(len(copies), MIDNIGHT + rng.randrange(23 * 3600 * 10**9), rng.choice(_recorded())))
+        count += sum(turn.n_spans for turn in copies[-1].turns)
+    return copies
+
+
+def in_arrival_order(copies: Iterable[Copy]) -> Iterator[bytes]:
+    """A line for each turn, as a collector writes them."""
+    turns = sorted(((copy, turn) for copy in copies for turn in copy.turns), key=lambda at: at[0].start + at[1].end)
+    return (copy.text(turn) + b"\n" for copy, turn in turns)
+
+
+def write(folder: Path, n_spans: int) -> dict[str, int]:
+    """`arrival.jsonl` has the turns in time order, and `grouped.jsonl` a session a line."""
+    copies = conversations(n_spans)
     with (folder / "arrival.jsonl").open("wb") as file:
-        file.writelines(_copy(*turn[1:]) + b"\n" for turn in sorted(turns))
+        file.writelines(in_arrival_order(copies))
     with (folder / "grouped.jsonl").open("wb") as file:
-        for number, (session, start) in enumerate(sessions):
-            file.write(b'["s-%d",[%s]]\n' % (number, b",".join(_copy(number, start, pieces) for _, pieces in session)))
-    return {"spans": count, "sessions": len(sessions), "bytes": (folder / "arrival.jsonl").stat().st_size}
-
-
-def _spans(request: dict) -> list[dict]:
-    return [span for group in request["resourceSpans"] for span in group["scopeSpans"][0]["spans"]]
-
-
-def _copy(number: int, start: int, pieces: list[bytes]) -> bytes:
-    pieces = pieces.copy()
-    for at in range(1, len(pieces), 2):
-        piece = pieces[at]
-        if piece.startswith(b"ime"):
-            pieces[at] = b'imeUnixNano":"%d' % (start + int(piece[14:]))
-        elif piece == b"SESSION_ID":
-            pieces[at] = b"s-%d" % number
-        else:
-            pieces[at] = piece[:-8] + b"%08x" % (number * 2654435761 % 2**32)
-    return b"".join(pieces)
+        file.writelines(b'["s-%d",[%s]]\n' % (copy.number, b",".join(map(copy.text, copy.turns))) for copy in copies)
+    count = sum(turn.n_spans for copy in copies for turn in copy.turns)
+    return {"spans": count, "sessions": len(copies), "bytes": (folder / "arrival.jsonl").stat().st_size}
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The one way to read and write a table's files."""
 
-import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
@@ -16,6 +15,7 @@ from eval_pipeline.lake import tables
 from eval_pipeline.lake.screen import screened
 from eval_pipeline.lake.store import Store
 from eval_pipeline.lake.tables import Table
+from eval_pipeline.scratch import temporary_folder
 from eval_pipeline.times import EPOCH
 
 _TYPES = {
@@ -138,7 +138,7 @@ class Draft:
 
     def __init__(self, table: Table) -> None:
         self.table = table
-        self._folder = tempfile.TemporaryDirectory(prefix="eval-pipeline-")
+        self._folder = temporary_folder()
         self._path = Path(self._folder.name) / "draft.parquet"
         self._waiting: list[pa.Table] = []
         self._waiting_bytes = 0
@@ -208,7 +208,7 @@ def rewrite(store: Store, path: str, change: Callable[[pa.Table], pa.Table]) -> 
     """Changes the rows of a file of any table. Its new stamp matches nothing, so the stages look at it again."""
     if (file := open_file(store, path)) is None:
         return
-    with tempfile.TemporaryDirectory(prefix="eval-pipeline-") as folder:
+    with temporary_folder() as folder:
         with _writer(draft := Path(folder) / "draft.parquet", file.schema_arrow.remove_metadata()) as writer:
             for number in range(file.num_row_groups):
                 if len(rows := change(file.read_row_group(number, use_threads=False))):
@@ -217,9 +217,10 @@ def rewrite(store: Store, path: str, change: Callable[[pa.Table], pa.Table]) -> 
         store.publish(draft, path)
 
 
-def rows_of(snapshot: Snapshot, session_ids: Iterable[str]) -> Iterator[pa.Table]:
+def rows_of(snapshot: Snapshot, session_ids: pa.Array | pa.ChunkedArray) -> Iterator[pa.Table]:
     """The rows of a file that belong to these sessions."""
-    wanted = pa.array(list(session_ids), pa.string())
-    if len(wanted):
+    if len(session_ids):
+        wanted = pc.is_in(snapshot.read(["session_id"])["session_id"], session_ids)
         for rows in snapshot.groups():
-            yield rows.filter(pc.is_in(rows["session_id"], wanted))
+            yield rows.filter(wanted[: len(rows)])
+            wanted = wanted[len(rows) :]

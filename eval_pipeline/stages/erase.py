@@ -21,6 +21,7 @@ from eval_pipeline.lake.tombstones import Tombstones
 from eval_pipeline.stages import pending
 from eval_pipeline.stages.daily import summarise_days
 from eval_pipeline.stages.hunt import Hunt, marked
+from eval_pipeline.stages.id_history import drop_month
 from eval_pipeline.stages.session_rows import SESSION_TABLES
 from eval_pipeline.stages.sessions import day_lock
 from eval_pipeline.stages.trace_index import INDEX
@@ -67,6 +68,7 @@ class Eraser:
         if not self.dry_run:
             with self.store.lock([lock_of(INDEX.path(day))]):
                 self.store.remove(INDEX.path(day))
+            drop_month(self.store, day)
 
     def sessions(self, days: Collection[date], gone_among: Callable[[list[str]], Collection[str]]) -> None:
         """Removes sessions from the tables that are made from spans, and corrects the summaries. Do the spans first."""

@@ -1,7 +1,5 @@
 """Reads the files that are new or changed."""
 
-import time
-import uuid
 from collections import Counter
 from collections.abc import Container, Mapping
 from contextlib import ExitStack
@@ -12,23 +10,15 @@ import pyarrow as pa
 
 from eval_pipeline.errors import IncompleteError, InputError
 from eval_pipeline.fingerprint import fingerprint
-from eval_pipeline.lake import parquet
 from eval_pipeline.lake.store import Store
-from eval_pipeline.lake.tables import DATE, INT, SPANS, TEXT, Table, day_of
+from eval_pipeline.lake.tables import SPANS, day_of
 from eval_pipeline.progress import progress
-from eval_pipeline.sources import Part
 from eval_pipeline.sources.files import Files
 from eval_pipeline.sources.filters import TraceFilter
 from eval_pipeline.stages.intake import Intake, Receipt, publish, remove_traces
+from eval_pipeline.stages.receipts import read_receipts, trace_ids_in, write_receipts
 from eval_pipeline.traces.formats import KNOWN_FORMATS
 from eval_pipeline.traces.span import Reject
-
-# Every fetch that reads something adds a file. The latest row of a part counts.
-_RECEIPTS = Table(
-    "_state/receipts",
-    {"part": TEXT, "version": TEXT, "n_spans": INT, "n_rejects": INT, "days": f"{DATE}[]", "trace_ids": f"{TEXT}[]"},
-    partition="source",
-)
 
 
 @dataclass
@@ -36,6 +26,7 @@ class FilesFetched:
     receipts: list[Receipt] = field(default_factory=list)  # of every file, whether it was read now or before
     n_stored: Counter[date] = field(default_factory=Counter)
     failures: dict[str, IncompleteError] = field(default_factory=dict)  # by source
+    trace_ids: list[pa.Array] = field(default_factory=list)  # in the files, if they were given
 
     @property
     def days(self) -> set[date]:
@@ -62,7 +53,7 @@ def fetch_files(
         for name, source in sources.items():
             try:
                 intake = held.enter_context(Intake(store, name))
-                readings.append(_read(store, source, intake, None if refetch else stored_days, given))
+                readings.append(_read(store, source, intake, None if refetch else stored_days))
             except IncompleteError as error:
                 if given:
                     raise
@@ -76,11 +67,15 @@ def fetch_files(
         reread = refetch or any(reading.reread for reading in readings)
         fetched.n_stored = publish(store, [reading.intake for reading in readings], configured, reread)
     for reading in readings:  # last, so that a file whose spans did not all reach the lake is read again
-        _write_receipts(store, reading.intake.source, [receipt for receipt in reading.receipts if receipt.fresh])
+        name, fresh = reading.intake.source, [receipt for receipt in reading.receipts if receipt.fresh]
+        write_receipts(store, name, fresh)
+        if given:
+            fetched.trace_ids += [receipt.trace_ids for receipt in fresh]
+            fetched.trace_ids += trace_ids_in(store, name, [each for each in reading.receipts if not each.fresh])
     return fetched
 
 
-def _read(store: Store, source: Files, intake: Intake, stored_days: set[date] | None, given: bool) -> _Reading:
+def _read(store: Store, source: Files, intake: Intake, stored_days: set[date] | None) -> _Reading:
     """With no `stored_days`, every file is read."""
     intake.undated.day_is_named = source.day is not None
     parts, only = source.parts(), TraceFilter(source.filters) if source.filters else None
@@ -88,7 +83,7 @@ def _read(store: Store, source: Files, intake: Intake, stored_days: set[date] | 
     if only:  # any file can hold the span that decides a trace, so a change to one has all read again
         everything = fingerprint([(part.name, part.version) for part in parts])
         parts = [replace(part, version=f"{part.version}{rule}{everything}") for part in parts]
-    known = _receipts(store, intake.source, parts, given)
+    known = read_receipts(store, intake.source, parts)
     current = {
         part.name: receipt
         for part in parts
@@ -119,26 +114,3 @@ def _why_nothing(rejects: list[tuple[str, Reject]]) -> str:
         else "No span was found in the given files"
     )
     return f"{cause}. Traces are read as {KNOWN_FORMATS}."
-
-
-def _receipts(store: Store, source: str, parts: list[Part], with_trace_ids: bool) -> dict[str, Receipt]:
-    """Those of these files, also under their earlier names."""
-    columns = [name for name in _RECEIPTS.columns if with_trace_ids or name != "trace_ids"]
-    names, versions = {part.name for part in parts}, {part.version for part in parts}
-    found = {}
-    for file in store.files(_RECEIPTS.folder(source)):
-        for rows in parquet.Snapshot.of(store, _RECEIPTS, file.path).groups(columns):
-            pairs = zip(rows["part"].to_pylist(), rows["version"].to_pylist(), strict=True)
-            for row in rows.filter(
-                pa.array([name in names or version in versions for name, version in pairs])
-            ).to_pylist():
-                found[row["part"]] = Receipt(
-                    **row | {"days": set(row["days"]), "trace_ids": set(row.get("trace_ids", ()))}
-                )
-    return found
-
-
-def _write_receipts(store: Store, source: str, receipts: list[Receipt]) -> None:
-    if rows := [(r.part, r.version, r.n_spans, r.n_rejects, sorted(r.days), list(r.trace_ids)) for r in receipts]:
-        path = f"{_RECEIPTS.folder(source)}/{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet"
-        parquet.replace(store, _RECEIPTS, path, [parquet.from_rows(_RECEIPTS, rows)])

@@ -2,9 +2,8 @@
 
 from datetime import date
 
-import pyarrow.compute as pc
+import pyarrow as pa
 
-from eval_pipeline.lake.parquet import among
 from eval_pipeline.lake.store import Store
 from eval_pipeline.stages.fetch_files import FilesFetched
 from eval_pipeline.stages.placement import place
@@ -16,7 +15,6 @@ def sessions_in(
     files: FilesFetched, store: Store, dialects: OwnDialects, lookback_days: int
 ) -> tuple[list[date], list[str]]:
     """The days on which those sessions began, and their ids."""
-    traces = place(TraceIndex(store, dialects), files.days, lookback_days).traces
-    mine = among(traces["trace_id"], (each for receipt in files.receipts for each in receipt.trace_ids))
-    days, session_ids = (pc.unique(traces[name].filter(mine)).to_pylist() for name in ("day", "session_id"))
-    return days, session_ids
+    trace_ids = pa.chunked_array(files.trace_ids, pa.string())
+    sessions = place(TraceIndex(store, dialects), files.days, lookback_days).with_traces(trace_ids)
+    return sessions["day"].unique().to_pylist(), sessions["session_id"].to_pylist()

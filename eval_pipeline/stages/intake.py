@@ -29,7 +29,7 @@ class Receipt:
     n_spans: int = 0
     n_rejects: int = 0
     days: set[date] = field(default_factory=set)
-    trace_ids: set[str] = field(default_factory=set)
+    trace_ids: pa.Array | None = None
     fresh: bool = False  # read by this fetch
 
 
@@ -47,15 +47,16 @@ class Intake(ExitStack):
     def take(self, part: str, version: str, batches: Iterable[Batch], place: str) -> Receipt:
         """`place` is what the locations of the rejects are in."""
         receipt, before = Receipt(part, version, fresh=True), len(self.rejects)
+        trace_ids: set[str] = set()
         for batch in batches:
             spans = [item for item in batch if isinstance(item, Span)]
             if len(spans) < len(batch):
                 self.rejects |= {(f"{place}:{item.location}", item): part for item in batch if isinstance(item, Reject)}
             self.undated.settle(spans)
             receipt.days.update(self.staging.add(self.source, spans))
-            receipt.trace_ids.update(map(_TRACE_ID, spans))
+            trace_ids.update(map(_TRACE_ID, spans))
             receipt.n_spans += len(spans)
-        receipt.n_rejects = len(self.rejects) - before
+        receipt.n_rejects, receipt.trace_ids = len(self.rejects) - before, pa.array(trace_ids, pa.string())
         return receipt
 
 

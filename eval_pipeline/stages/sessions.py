@@ -11,10 +11,12 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
+from xxhash import xxh3_64_hexdigest
 
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.lake.diagnosis_tables import DIAGNOSES
-from eval_pipeline.lake.parquet import Draft, Snapshot, replace, rows_of, stamp_of
+from eval_pipeline.lake.parquet import Draft, Snapshot, among, replace, rows_of, stamp_of
 from eval_pipeline.lake.store import Store
 from eval_pipeline.lake.tables import SCORES, SESSIONS, SPANS, TRANSCRIPTS, Table
 from eval_pipeline.prices import Price
@@ -22,7 +24,7 @@ from eval_pipeline.progress import progress
 from eval_pipeline.stages import pending
 from eval_pipeline.stages.garbage import rare_collections
 from eval_pipeline.stages.gather import gather
-from eval_pipeline.stages.placement import place
+from eval_pipeline.stages.placement import Placement, place
 from eval_pipeline.stages.rejected import Rejected
 from eval_pipeline.stages.session_rows import SESSION_TABLES, Rows, add_rows
 from eval_pipeline.stages.trace_index import TraceIndex
@@ -38,6 +40,7 @@ log = logging.getLogger(__name__)
 # Days are placed together, which is quicker than one by one, up to these bounds on memory and open locks.
 _GROUP_DAYS = 32
 _GROUP_BYTES = 256 * 2**20
+_NONE = -1  # which no digest is
 
 
 @dataclass
@@ -45,21 +48,26 @@ class _Plan:
     """What one day's tables should hold."""
 
     day: date
-    traces: pa.Table
-    shared: Mapping[str, Mapping[str, str]]
+    placed: Placement
     settings: int  # a digest of everything but the spans that a Session depends on
     rejects: Mapping[str, Sequence[Reject]]  # by session
 
+    @property
+    def ids(self) -> pa.ChunkedArray:
+        return self.placed.sessions["session_id"]
+
     @cached_property
-    def digests(self) -> dict[str, int]:
-        digests = self.traces["digest"].to_numpy() ^ self.settings
-        found = dict(zip(self.traces["session_id"].to_pylist(), digests.tolist(), strict=True))
-        return found | {key: found[key] ^ _digest(rejects) for key, rejects in self.rejects.items()}
+    def digests(self) -> NDArray[np.int64]:
+        """Of all that each session is made from."""
+        digests: NDArray[np.int64] = self.placed.sessions["digest"].to_numpy() ^ self.settings
+        places = np.flatnonzero(among(self.ids, self.rejects))
+        digests[places] ^= np.array([_digest(self.rejects[id]) for id in self.ids.take(places).to_pylist()], np.int64)
+        return digests
 
     @cached_property
     def stamp(self) -> str:
-        digests = np.asarray(self.traces["digest"]).tobytes()
-        return fingerprint(self.settings, digests, self.traces["session_id"].to_pylist(), self.rejects)
+        ids = pc.binary_join(pa.ListArray.from_arrays([0, len(self.ids)], self.ids.combine_chunks()), "\n")[0]
+        return fingerprint(self.settings, xxh3_64_hexdigest(self.digests.data), xxh3_64_hexdigest(ids.as_buffer()))
 
 
 def _digest(*parts: object) -> int:
@@ -133,7 +141,7 @@ def _stale(index: TraceIndex, days: list[date], settings: int, lookback_days: in
     while ring:
         placement = place(index, ring, lookback_days)
         placed = ((day, placement.on(day)) for day in ring)
-        candidates = (_Plan(day, traces, placement.shared, settings, rejected.of(traces)) for day, traces in placed)
+        candidates = (_Plan(day, each, settings, rejected.of(each)) for day, each in placed)
         stale = [plan for plan in candidates if _stamps(index.store, plan.day) != {plan.stamp}]
         plans += stale
         # A day asked for can be unchanged while its new spans extend a session of the day before.
@@ -146,52 +154,56 @@ def _stale(index: TraceIndex, days: list[date], settings: int, lookback_days: in
 def _remove_departed(store: Store, plan: _Plan) -> None:
     """Runs for every day before any is built, so that a session that moves is never on two days."""
     for table in (DIAGNOSES, SCORES, *SESSION_TABLES):
-        _keep_only(store, table, plan.day, plan.digests.keys())
+        _keep_only(store, table, plan.day, plan.ids)
 
 
-def _keep_only(store: Store, table: Table, day: date, session_ids: Collection[str]) -> None:
+def _keep_only(store: Store, table: Table, day: date, session_ids: pa.ChunkedArray) -> None:
     old = Snapshot.of(store, table, table.path(day))
-    if any(each not in session_ids for each in old.read(["session_id"])["session_id"].unique().to_pylist()):
+    if old.n_rows and not pc.all(pc.is_in(old.read(["session_id"])["session_id"], session_ids)).as_py():
         replace(store, table, table.path(day), rows_of(old, session_ids))
 
 
 def _build(index: TraceIndex, plan: _Plan, read: Callable[..., Session], advance: Callable[[float], None]) -> int:
     store, day = index.store, plan.day
     old = {table: Snapshot.of(store, table, table.path(day)) for table in SESSION_TABLES}
-    before = old[TRANSCRIPTS].read(["session_id", "inputs_digest", "session_digest"]).to_pydict()
+    inputs_before, content_before = _stored_digests(old[TRANSCRIPTS], plan.ids)
     # After a crash the tables can be of different makes, and then none of their rows can be trusted.
     stamps = {snapshot.stamp for snapshot in old.values()}
-    trusted = len(stamps) == 1 and all(stamps)
-    stored = zip(before["session_id"], before["inputs_digest"], strict=True)
-    kept = {session_id for session_id, digest in stored if trusted and plan.digests.get(session_id) == digest}
-    content = dict(zip(before["session_id"], before["session_digest"], strict=True))
-    same_content = set(kept)
+    kept = (inputs_before == plan.digests) & (len(stamps) == 1 and all(stamps))
+    content, todo, placed = content_before.copy(), np.flatnonzero(~kept), plan.placed.only(~kept)
 
-    ids, named, sizes, owners, span_days = _work(plan, kept)
-    files = [Snapshot.of(store, SPANS, file.path) for each in sorted(span_days) for file in index.files[each]]
+    files = [Snapshot.of(store, SPANS, file.path) for each in sorted(placed.span_days) for file in index.files[each]]
     with ExitStack() as cleanup:
         drafts = {table: cleanup.enter_context(Draft(table)) for table in SESSION_TABLES}
         for table, draft in drafts.items():
-            for unchanged in rows_of(old[table], kept):
+            for unchanged in rows_of(old[table], plan.ids.filter(kept)):
                 draft.add(unchanged)
-        for batch in gather(files, owners, sizes):
+        for first, batch in gather(files, placed):
             rows: Rows = {table: [] for table in SESSION_TABLES}
-            for number, spans in batch.items():
-                session_id = ids[number]
-                session = read(session_id, spans, plan.rejects.get(session_id, ()))
-                digest = add_rows(rows, session, named[number], plan.digests[session_id])
-                if digest == content.get(session_id, -1):
-                    same_content.add(session_id)
+            about, places = placed.sessions.slice(first, len(batch)), todo[first : first + len(batch)]
+            columns = about["session_id"].to_pylist(), about["named"].to_pylist(), plan.digests[places].tolist()
+            content[places] = [
+                add_rows(rows, read(session_id, spans, plan.rejects.get(session_id, ())), named, digest) or _NONE
+                for spans, session_id, named, digest in zip(batch, *columns, strict=True)
+            ]
             n_bytes = sum(len(row[1] or b"") for row in rows[TRANSCRIPTS])
             for table, draft in drafts.items():
                 draft.extend(rows[table], n_bytes)
-            advance(len(batch) / len(ids))
+            advance(len(batch) / len(todo))
         for table in (DIAGNOSES, SCORES):  # which never describe an earlier state of a session
-            _keep_only(store, table, day, same_content)
+            _keep_only(store, table, day, plan.ids.filter(content == content_before))
         for table, draft in drafts.items():
             draft.publish(store, table.path(day), plan.stamp)
-    advance(0 if ids else 1)
-    return len(ids)
+    advance(0 if len(todo) else 1)
+    return len(todo)
+
+
+def _stored_digests(transcripts: Snapshot, ids: pa.ChunkedArray) -> list[NDArray[np.int64]]:
+    """For each of these sessions as it is stored: the digests of what it was made from, and of its content."""
+    names = ["inputs_digest", "session_digest"]
+    stored = transcripts.read(["session_id", *names])
+    places = pc.index_in(ids, stored["session_id"])
+    return [stored[name].take(places).fill_null(_NONE).to_numpy() for name in names]
 
 
 def _mapped(
@@ -211,29 +223,3 @@ def _mapped(
         return Session(
             session_id=session_id, start_time=to_datetime(first.start_time), source=first.source, unknown_traces=traces
         )
-
-
-def _work(
-    plan: _Plan, kept: set[str]
-) -> tuple[list[str], list[bool], list[int], dict[str, int | dict[str, int]], set[date]]:
-    """The sessions to map, by number: their ids, whether named, their sizes, each trace's owner, the days to read."""
-    traces = plan.traces.filter(pc.invert(pc.is_in(plan.traces["session_id"], pa.array(list(kept), pa.string()))))
-    ids: list[str] = []
-    named: list[bool] = []
-    sizes: list[int] = []
-    owners: dict[str, int | dict[str, int]] = {}
-    numbers: dict[str, dict[str, int]] = {}  # of a shared trace's sessions, by key
-    columns = (traces[name].to_pylist() for name in ("session_id", "key", "trace_id", "size", "named"))
-    for session_id, key, trace_id, size, has_id in zip(*columns, strict=True):
-        if not ids or ids[-1] != session_id:
-            ids.append(session_id)
-            named.append(has_id and not (key == trace_id and trace_id in plan.shared))
-            sizes.append(0)
-        sizes[-1] += size
-        if trace_id in plan.shared:
-            numbers.setdefault(trace_id, {})[key] = len(ids) - 1
-        else:
-            owners[trace_id] = len(ids) - 1
-    for trace_id, by_key in numbers.items():
-        owners[trace_id] = {span_id: by_key[key] for span_id, key in plan.shared[trace_id].items() if key in by_key}
-    return ids, named, sizes, owners, set(pc.list_flatten(traces["span_days"]).unique().to_pylist())

@@ -1,7 +1,7 @@
 """A small summary of each day's traces, from which sessions are placed without reading their spans."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from functools import cache
 from itertools import islice
@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from eval_pipeline.fingerprint import fingerprint
-from eval_pipeline.lake.parquet import Snapshot, replace, schema
+from eval_pipeline.lake.parquet import Snapshot, replace, schema, stamp_of
 from eval_pipeline.lake.spans import to_spans
 from eval_pipeline.lake.store import File, Store
 from eval_pipeline.lake.tables import INT, SPANS, TEXT, Table, day_of
+from eval_pipeline.stages.id_history import Hashes, IdHistory, distinct, within
 from eval_pipeline.traces.dialects import SESSION_ID_KEYS
 from eval_pipeline.traces.dialects.own import NO_DIALECTS, OwnDialects
 from eval_pipeline.traces.messages import as_text
@@ -38,11 +39,11 @@ _HASHES = ["trace_hash", "key_hash"]
 class TraceIndex:
     """The index of every day that has spans. A day's file is made again whenever its spans have changed."""
 
-    def __init__(self, store: Store, dialects: OwnDialects | None = None) -> None:
-        """With no `dialects`, a day's file is taken as it is, whichever of the user's dialects it was made with."""
+    def __init__(self, store: Store, dialects: OwnDialects = NO_DIALECTS) -> None:
         self.store, self._dialects = store, dialects
         self.files: dict[date, list[File]] = {}
-        self._hashes: dict[tuple[File, ...], NDArray[np.int64]] = {}
+        self._history = IdHistory(store)
+        self._history_is_current = False
         self.refresh()
 
     def refresh(self) -> None:
@@ -50,34 +51,47 @@ class TraceIndex:
         files = defaultdict(list)
         for file in self.store.files(SPANS.name):
             files[day_of(file.path)].append(file)
-        self.files = dict(files)
+        if files != self.files:
+            self.files, self._history_is_current = dict(files), False
 
-    def connected(self, days: Iterable[date]) -> pa.Table:
-        """The rows of these days, and those of any day that share a trace or a session id with them, however far."""
-        whole = set(days) & self.files.keys()
-        found = {day: self._open(day).read() for day in whole}
-        known = new = _hashes_in(found.values())
-        while len(new):
-            others = (day for day in self.files if day not in whole and _overlap(self._day_hashes(day), new))
-            linked = {day: _linked_rows(self._open(day).read(), known) for day in others}
-            found |= linked
-            new = np.setdiff1d(_hashes_in(linked.values()), known, assume_unique=True)
-            known = np.union1d(known, new)
+    def connected(self, days: Iterable[date], since: date) -> pa.Table:
+        """The rows of these days, and all that shared ids link to them. Before `since`, only a trace's id links."""
+        found = {day: self._open(day).read() for day in self.files.keys() & set(days)}
+        others = [day for day in self.files if day not in found]
+        traces = ids = distinct()
+        while others:
+            seen_traces, seen_ids = traces, ids
+            traces, ids = _hashes_in(found.values(), ["trace_hash"]), _hashes_in(found.values(), _HASHES)
+            if not len(new := distinct(traces[~within(traces, seen_traces)], ids[~within(ids, seen_ids)])):
+                break
+            for day, places in self._find(new, others):
+                if day >= since or within(new[places], traces).any():
+                    found[day] = _linked_rows(self._open(day).read(), ids if day >= since else traces)
         dated = (rows.append_column("day", pa.repeat(day, len(rows))) for day, rows in found.items())
         return pa.concat_tables([schema(INDEX).append(pa.field("day", pa.date32())).empty_table(), *dated])
+
+    def first_days(self, hashes: NDArray[np.int64], before: date) -> NDArray[np.datetime64]:
+        """For the hash of each id, the first day that has it, or `before` if none has it sooner."""
+        if not (earlier := [day for day in self.files if day < before]):
+            return np.full(len(hashes), before, "datetime64[D]")
+        wanted = distinct(hashes)
+        first = np.full(len(wanted), before, "datetime64[D]")
+        for day, places in self._find(wanted, reversed(earlier)):
+            first[places] = day
+        return first[wanted.searchsorted(hashes)]
 
     def starts(self, prefix: str) -> dict[str, int]:
         """The start of each trace whose id has this prefix."""
         found: dict[str, int] = {}
         for day in self.files:
-            rows = self._open(day).read(["trace_id", "start_ns"])
+            rows = self._open(day, any_dialects=True).read(["trace_id", "start_ns"])
             rows = rows.filter(pc.starts_with(rows["trace_id"], prefix))
             found.update(zip(rows["trace_id"].to_pylist(), rows["start_ns"].to_pylist(), strict=True))
         return found
 
     def spans(self, day: date) -> Iterator[pa.Table]:
         """The ids, times and sizes of a day's spans, each with its `key`."""
-        own = self._dialects or NO_DIALECTS
+        own = self._dialects
         columns = list(SPANS.columns) if own.functions else [*_SPAN_COLUMNS, "attributes", "resource"]
         for file in self.files[day]:
             for rows in Snapshot.of(self.store, SPANS, file.path).groups(columns):
@@ -89,21 +103,26 @@ class TraceIndex:
                     keys = pc.coalesce(keys, stated_ids(resources.dictionary).take(resources.indices))
                 yield rows.select(_SPAN_COLUMNS).append_column("key", keys)
 
-    def _day_hashes(self, day: date) -> NDArray[np.int64]:
-        files = tuple(self.files[day])
-        if files not in self._hashes:
-            self._hashes[files] = _hashes_in([self._open(day).read(_HASHES)])
-        return self._hashes[files]
+    def _find(self, hashes: Hashes, days: Iterable[date]) -> Iterator[tuple[date, NDArray[np.intp]]]:
+        if not self._history_is_current:
+            stamps = {day: self._stamp(day) for day in self.files}
+            self._history.update(stamps, lambda day: _hashes_in([self._open(day).read(_HASHES)], _HASHES))
+            self._history_is_current = True
+        return self._history.find(hashes, days)
 
-    def _open(self, day: date) -> Snapshot:
-        stamp = f"{fingerprint(self.files[day], SESSION_ID_KEYS)}:{(self._dialects or NO_DIALECTS).version}"
+    def _stamp(self, day: date) -> str:
+        return f"{fingerprint(self.files[day], SESSION_ID_KEYS)}:{self._dialects.version}"
+
+    def _open(self, day: date, any_dialects: bool = False) -> Snapshot:
+        stamp = self._stamp(day)
         index = Snapshot.of(self.store, INDEX, INDEX.path(day))
-        if index.stamp == stamp or (self._dialects is None and (index.stamp or "").startswith(stamp)):
+        if index.stamp == stamp or (any_dialects and (index.stamp or "").startswith(stamp)):
             return index
         with self.store.lock([f"index-{day}"]):
-            groups = self.spans(day)
-            batches = iter(lambda: list(islice(groups, _GROUPS_A_SUMMARY)), [])
-            replace(self.store, INDEX, INDEX.path(day), (summarise(pa.concat_tables(each)) for each in batches), stamp)
+            if stamp_of(self.store, INDEX.path(day)) != stamp:  # another process may just have made it
+                groups = self.spans(day)
+                batches = iter(lambda: list(islice(groups, _GROUPS_A_SUMMARY)), [])
+                replace(self.store, INDEX, INDEX.path(day), map(summarise, map(pa.concat_tables, batches)), stamp)
             return Snapshot.of(self.store, INDEX, INDEX.path(day))
 
 
@@ -137,25 +156,14 @@ def stated_ids(attributes: pa.Array | pa.ChunkedArray, names: tuple[str, ...] = 
     return found
 
 
-def _hash(texts: pa.ChunkedArray) -> NDArray[np.int64]:
+def _hash(texts: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
     encoded = texts.cast(pa.binary()).to_pylist()
     return np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(encoded)).view(np.int64)
 
 
-def _hashes_in(tables: Iterable[pa.Table]) -> NDArray[np.int64]:
-    columns = [rows[name].to_numpy() for rows in tables for name in _HASHES]
-    ordered = np.sort(np.concatenate([np.empty(0, np.int64), *columns]))
-    return ordered[np.r_[True, ordered[1:] != ordered[:-1]]] if len(ordered) else ordered
+def _hashes_in(tables: Iterable[pa.Table], columns: Sequence[str]) -> Hashes:
+    return distinct(*(rows[name].to_numpy() for rows in tables for name in columns))
 
 
-def _among(values: NDArray[np.int64], ordered: NDArray[np.int64]) -> NDArray[np.bool_]:
-    found: NDArray[np.bool_] = ordered[np.searchsorted(ordered, values).clip(max=len(ordered) - 1)] == values
-    return found
-
-
-def _overlap(first: NDArray[np.int64], second: NDArray[np.int64]) -> bool:
-    return bool(len(first) and len(second) and _among(*sorted((first, second), key=len)).any())
-
-
-def _linked_rows(rows: pa.Table, hashes: NDArray[np.int64]) -> pa.Table:
-    return rows.filter(_among(rows["trace_hash"].to_numpy(), hashes) | _among(rows["key_hash"].to_numpy(), hashes))
+def _linked_rows(rows: pa.Table, hashes: Hashes) -> pa.Table:
+    return rows.filter(within(rows["trace_hash"].to_numpy(), hashes) | within(rows["key_hash"].to_numpy(), hashes))

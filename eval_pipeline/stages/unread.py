@@ -3,12 +3,12 @@
 from collections import defaultdict
 from datetime import date, timedelta
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.lake.fetches import read_fetches
 from eval_pipeline.lake.store import Store
 from eval_pipeline.sources import Window
+from eval_pipeline.stages.placement import Placement
 from eval_pipeline.times import day_range
 from eval_pipeline.traces.span import Reject
 
@@ -16,15 +16,16 @@ from eval_pipeline.traces.span import Reject
 _NEAR = timedelta(hours=1)
 
 
-def unread_parts(store: Store, traces: pa.Table) -> defaultdict[str, set[Reject]]:
+def unread_parts(store: Store, placed: Placement) -> defaultdict[str, set[Reject]]:
     """By session id, for the placed sessions that come near such a day: a record lost, located at that source."""
-    first, last = pc.min_max(pc.list_flatten(traces["span_days"])).as_py().values()
+    first, last = pc.min_max(placed.members["day"]).as_py().values()
+    sessions = placed.sessions
     days: list[date] = day_range(first - timedelta(days=1), last + timedelta(days=1)) if first else []
     found: defaultdict[str, set[Reject]] = defaultdict(set)
     for day, rows in read_fetches(store, days).items():
         for source in (row.source for row in rows.values() if row.is_gap):
             gap = Window.of(day).widened(_NEAR).nanoseconds
-            near = pc.and_(pc.less(traces["session_start"], gap.stop), pc.greater(traces["session_end"], gap.start))
-            for session_id in traces["session_id"].filter(near).unique().to_pylist():
+            near = pc.and_(pc.less(sessions["start_ns"], gap.stop), pc.greater(sessions["end_ns"], gap.start))
+            for session_id in sessions["session_id"].filter(near).to_pylist():
                 found[session_id].add(Reject(source, ""))
     return found
