@@ -238,3 +238,14 @@ def test_skills_of_a_strands_agent():
 )
 def test_what_loads_a_skill(tool, arguments, skill):
     assert loaded_by(tool, arguments) == skill
+
+
+def test_a_chat_without_an_id_that_grows_stays_one_session(project):
+    def turns_after(*chats):
+        assert project.cli("score", project.write("chats.jsonl", "\n".join(map(json.dumps, chats)).encode())).code == 0
+        return [n for (n,) in project.sql("select n_turns from sessions order by all")]
+
+    longer, other = [*HELLO, *chat("More", "Yes.")], chat("Other", "No.")
+    assert turns_after(HELLO, HELLO, other) == [1, 1, 1]
+    assert turns_after(HELLO, longer) == [1, 1, 2]  # a chat that only left the file stays
+    assert turns_after([*longer, *other], longer) == [1, 2, 3]

@@ -15,6 +15,7 @@ from eval_pipeline.lake.tables import SPANS, day_of
 from eval_pipeline.progress import progress
 from eval_pipeline.sources.files import Files
 from eval_pipeline.sources.filters import TraceFilter
+from eval_pipeline.stages.grown_chats import GrownChats
 from eval_pipeline.stages.intake import Intake, Receipt, publish, remove_traces
 from eval_pipeline.stages.receipts import read_receipts, trace_ids_in, write_receipts
 from eval_pipeline.traces.formats import KNOWN_FORMATS
@@ -39,7 +40,7 @@ class _Reading:
     intake: Intake
     receipts: list[Receipt]
     reread: bool  # whether any of the files was read before
-    excluded: set[str]  # the traces that a new filter drops
+    excluded: set[str]  # the traces that a new filter drops, and chats that have grown
     excluded_days: set[date]
 
 
@@ -91,7 +92,9 @@ def _read(store: Store, source: Files, intake: Intake, stored_days: set[date] | 
         if stored_days is not None and receipt.version == part.version and receipt.days <= stored_days
     }
     unread = [part for part in parts if part.name not in current]
-    reading = _Reading(intake, list(current.values()), any(part.name in known for part in unread), set(), set())
+    changed = [known[part.name] for part in unread if part.name in known]
+    chats = GrownChats(store, intake.source, changed)
+    reading = _Reading(intake, list(current.values()), bool(changed), set(), set())
     deciding = parts if only and unread else []
     with progress("Reading traces", sum(part.size for part in [*deciding, *unread])) as advance:
         if only and deciding:
@@ -100,7 +103,10 @@ def _read(store: Store, source: Files, intake: Intake, stored_days: set[date] | 
             reading.excluded_days = {day for each in known.values() if rule not in each.version for day in each.days}
         for part, batches in source.read(unread, advance):
             passing = map(only.passing, batches) if only else batches
-            reading.receipts.append(intake.take(part.name, part.version, passing, part.name))
+            reading.receipts.append(intake.take(part.name, part.version, chats.watching(passing), part.name))
+    if outgrown := chats.outgrown:
+        reading.excluded = reading.excluded | outgrown
+        reading.excluded_days.update(*(receipt.days for receipt in changed))
     renamed = known.keys() - {part.name for part in parts}
     versions = {part.version for part in unread}
     intake.outdated = {part.name for part in unread} | {name for name in renamed if known[name].version in versions}

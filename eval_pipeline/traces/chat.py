@@ -1,13 +1,15 @@
 """Chat transcripts: lists of OpenAI, Anthropic or Bedrock messages. Each is stored whole, as one span."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
 from datetime import UTC, date, datetime
+from itertools import count, takewhile
 from typing import Any
 
 import msgspec
 from msgspec import Raw
-from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
+from xxhash import xxh3_64, xxh3_64_hexdigest, xxh3_128_hexdigest
 
 from eval_pipeline.times import to_ns
 from eval_pipeline.traces.dialects.chat import CHAT_SCOPE, MESSAGES, SYSTEM, TOOLS
@@ -22,6 +24,7 @@ _MESSAGE_KEYS = ("messages", "traj", "trajectory", "conversation")
 _SESSION_KEYS = ("session_id", "sessionId", "conversation_id", "conversationId", "thread_id")
 _TIME_KEYS = ("start_time", "timestamp", "created_at", "created", "time")
 _ATTRIBUTES = {"user_id": "user.id", "agent": "gen_ai.agent.name", "agent_version": "gen_ai.agent.version"}
+_OWN_ID = re.compile(r"(.*)-[0-9a-f]{12}(?:-\d+)?", re.DOTALL)
 _SPAN_ID = "1".zfill(16)
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 _canonical = msgspec.json.Encoder(order="sorted").encode
@@ -56,6 +59,23 @@ def chat_spans(
 
 def _trace_id(*identity: Any) -> str:
     return TRACE_PREFIX + xxh3_128_hexdigest(_canonical(identity))
+
+
+def _own_id(name: str, digest: str, copy: int) -> str:
+    return f"{name}-{digest[:12]}" + (f"-{copy}" if copy > 1 else "")
+
+
+def earlier_states(chat: Span, known: Container[str]) -> Iterator[str]:
+    """The `known` trace ids that this chat had when it was shorter. One with an id of its own has had no other."""
+    attributes = msgspec.json.decode(chat.attributes)
+    if not (name := _OWN_ID.fullmatch(str(attributes.get("session.id")))):
+        return
+    hasher = xxh3_64()
+    for number, message in enumerate(attributes[MESSAGES][:-1]):
+        hasher.update((b"," if number else b"[") + _canonical(message))
+        (closed := hasher.copy()).update(b"]")
+        copies = (_trace_id(_own_id(name[1], closed.hexdigest(), copy)) for copy in count(1))
+        yield from takewhile(known.__contains__, copies)
 
 
 class ChatFile:
@@ -109,7 +129,7 @@ class ChatFile:
         try:
             time = _stated_time([record, *messages])
             start = time or self._midnight + self._count * 10**6  # a millisecond apart, to keep the file's order
-            session_id = stated or self._own_id(messages)
+            session_id = stated or self._next_id(messages)
             system, tools = record.get("system"), config.get("tools")
             (span,) = chat_spans(messages, session_id, start, attributes, system=system, tools=tools)
         except ValueError as error:
@@ -120,10 +140,10 @@ class ChatFile:
         span.name = span.name if time else UNDATED
         return span
 
-    def _own_id(self, messages: list[Any]) -> str:
-        digest = xxh3_64_hexdigest(_canonical(messages))[:12]
+    def _next_id(self, messages: list[Any]) -> str:
+        digest = xxh3_64_hexdigest(_canonical(messages))
         self._seen[digest] += 1
-        return f"{self._name}-{digest}" + (f"-{self._seen[digest]}" if self._seen[digest] > 1 else "")
+        return _own_id(self._name, digest, self._seen[digest])
 
 
 def _stated_id(record: dict[str, Any]) -> str | None:

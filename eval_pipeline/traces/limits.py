@@ -17,15 +17,21 @@ _SLICE = 96 * 2**10  # small enough to stay in the processor's cache
 
 def text_problem(data: bytes | memoryview) -> str | None:
     """Why this JSON text must not be parsed, or None."""
-    try:
-        str(data, "utf-8")
-    except UnicodeDecodeError:
+    if not is_utf8(data):
         return "the record is not valid UTF-8"
     if may_be_deep(data):
         steps = (1 if bracket in b"[{" else -1 for bracket in _NOT_BRACKETS.sub(b"", data))
         if any(depth > MAX_DEPTH for depth in accumulate(steps)):
             return TOO_DEEP
     return None
+
+
+def is_utf8(data: bytes | memoryview) -> bool:
+    try:
+        str(data, "utf-8")
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def may_be_deep(data: bytes | memoryview) -> bool:

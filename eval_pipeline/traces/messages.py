@@ -12,6 +12,7 @@ from eval_pipeline.traces.surrogates import mend_surrogates
 
 _MESSAGE_JSON = re.compile(r'\[\{"(role|parts|text|type|content)": ?["\[]|\{"(messages|inputs|outputs)": ?[\[{]')
 _decode = msgspec.json.Decoder().decode
+_JSON_STARTS = frozenset('{["-0123456789tfn \t\r\n')
 HIDDEN = ("[REDACTED]", "__REDACTED__")
 _MEDIA = frozenset(
     {"image", "document", "video", "audio", "blob", "file", "uri", "binary", "image_url", "image-url"}
@@ -64,6 +65,8 @@ def parsed(value: Any) -> Any:
     """The value inside a JSON string, or the value itself. Content that was redacted is None."""
     if not isinstance(value, str):
         return value
+    if value[:1] not in _JSON_STARTS:  # most plain text, for which the parser's error would be slow
+        return None if value in HIDDEN else value
     if len(value) > 2 * MAX_DEPTH and value.count("[") + value.count("{") > MAX_DEPTH and text_problem(value.encode()):
         return value  # too deep to be stored as a structure, so it stays text
     try:

@@ -75,16 +75,16 @@ def _span(data: bytes | Raw) -> Span:
     trace_id, span_id = parse_id(document.trace_id), parse_id(document.span_id)
     if not trace_id or not span_id:
         raise ValueError("it has no trace id or no span id")
-    resource, attributes = _resource(bytes(document.resource)), _on_one_line(document.attributes, _EMPTY)
-    events = _on_one_line(document.events, _NO_EVENTS)
+    resource, attributes = _resource(bytes(document.resource)), _on_one_line(document.attributes, b"{}")
+    events = _on_one_line(document.events, b"[]")
     if document.flat_code is not None or document.attributes is _EMPTY:
         fields = _decode_fields(data) or {}
-        of_span, of_resource = (_flat_keys(fields, prefix) for prefix in ("span.attributes.", "resource.attributes."))
+        of_span, of_resource = ({name: fields[key] for key, name in each} for each in _flat_attributes(*fields))
         attributes = _encode((_decode_fields(attributes) or {}) | of_span).replace(b"\n", b" ")
         resource = _encode((_decode_fields(resource) or {}) | of_resource).replace(b"\n", b" ")
         if b"@" in events:
             listed = _decode_events(events) or ()
-            events = _encode([each | {"attributes": _flat_keys(each.get("attributes") or {}, "")} for each in listed])
+            events = _encode([each | {"attributes": _dotted(each.get("attributes") or {})} for each in listed])
     status, scope = document.status or _NO_STATUS, document.instrumentation_scope
     return Span(
         trace_id,
@@ -102,21 +102,30 @@ def _span(data: bytes | Raw) -> Span:
     )
 
 
-def _on_one_line(value: Raw, empty: Raw) -> bytes:
+def _on_one_line(value: Raw, empty: bytes) -> bytes:
     text = bytes(value)
-    if text == b"null":
-        return bytes(empty)
-    if text[0] != memoryview(empty)[0]:
+    if text[0] == empty[0]:
+        return text.replace(b"\n", b" ")
+    if text != b"null":
         raise ValueError("its attributes are not an object, or its events not a list")
-    return text.replace(b"\n", b" ")
+    return empty
 
 
 @lru_cache(maxsize=256)  # a service's spans all have the same one
 def _resource(text: bytes) -> bytes:
     """The plain shape wraps the attributes, and ss4o does not."""
-    return _on_one_line((_decode_fields(text) or {}).get("attributes", Raw(text)), _EMPTY)
+    return _on_one_line((_decode_fields(text) or {}).get("attributes", Raw(text)), b"{}")
 
 
-def _flat_keys(fields: dict[str, Any], prefix: str) -> dict[str, Any]:
+@lru_cache(maxsize=256)  # spans of one kind have the same keys
+def _flat_attributes(*keys: str) -> list[list[tuple[str, str]]]:
+    """The keys of a flat document that are attributes of the span, and of its resource, each with its real name."""
+    return [
+        [(key, key.removeprefix(prefix).replace("@", ".")) for key in keys if key.startswith(prefix)]
+        for prefix in ("span.attributes.", "resource.attributes.")
+    ]
+
+
+def _dotted(fields: dict[str, Any]) -> dict[str, Any]:
     """The flat shape writes the dots of a name as `@`."""
-    return {key[len(prefix) :].replace("@", "."): value for key, value in fields.items() if key.startswith(prefix)}
+    return {key.replace("@", "."): value for key, value in fields.items()}

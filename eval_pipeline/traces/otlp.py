@@ -1,7 +1,6 @@
 """OTLP/JSON to spans. Attribute strings and events are passed on undecoded."""
 
 import re
-from functools import lru_cache
 from typing import Annotated, Any, Generic, TypeVar, cast
 
 import msgspec
@@ -21,7 +20,6 @@ from eval_pipeline.traces.span import (
 
 SpanT = TypeVar("SpanT")
 TimeT = TypeVar("TimeT")
-_status = lru_cache(maxsize=16)(parse_status)
 _ABSENT = cast(Raw, None)
 _encode = msgspec.json.encode
 
@@ -134,13 +132,12 @@ def read_events(events: bytes) -> list[tuple[str, dict[str, Any]]]:
     """The name and the attributes of each event."""
     found = []
     for event in _decode_events(events) or ():
-        if isinstance(event.attributes, dict):
-            found.append((event.name or "", event.attributes))
-            continue
-        fields = {}
-        for pair in event.attributes or ():
-            text = pair.value.string_value
-            fields[pair.key] = msgspec.json.decode(_encode(_plain(pair.value))) if text is None else text
+        fields = event.attributes
+        if not isinstance(fields, dict):
+            pairs, fields = fields or (), {}
+            for pair in pairs:
+                text = pair.value.string_value
+                fields[pair.key] = msgspec.json.decode(_encode(_plain(pair.value))) if text is None else text
         found.append((event.name or "", fields))
     return found
 
@@ -186,18 +183,18 @@ def _span(span: _Span[int], scope: str | None, resource: bytes) -> Span:
     trace_id, span_id = parse_id(span.trace_id), parse_id(span.span_id)
     if not trace_id or not span_id:
         raise ValueError("the span has no trace id or no span id")
-    parent, status = span.parent_span_id, span.status
+    parent, status, name = span.parent_span_id, span.status, span.name or ""
     attributes = _encode(_as_dict(span.attributes)) if span.attributes else b"{}"
-    if parent and span.flags and "invoke_agent" in (span.name or ""):
-        attributes = with_flags(attributes, span.name, span.flags)
+    if parent and "invoke_agent" in name:
+        attributes = with_flags(attributes, name, span.flags)
     return Span(
         trace_id,
         span_id,
         parse_id(parent) if parent else None,
-        span.name or "",
+        name,
         span.start_time_unix_nano,
         span.end_time_unix_nano,
-        _status(status.code) if status else "unset",
+        parse_status(status.code) if status else "unset",
         (status.message or None) if status else None,
         scope,
         resource,
@@ -207,11 +204,12 @@ def _span(span: _Span[int], scope: str | None, resource: bytes) -> Span:
 
 
 def _as_dict(attributes: list[_Pair]) -> dict[str, Any]:
-    return {
-        # Nearly all values are strings, and they skip the call.
-        pair.key: text if (text := pair.value.string_value) is not _ABSENT else _plain(pair.value)
-        for pair in attributes
-    }
+    found: dict[str, Any] = {}
+    for pair in attributes:
+        value = pair.value
+        # Nearly all values are strings or counts, and they skip the call.
+        found[pair.key] = value.string_value or value.int_value or _plain(value)
+    return found
 
 
 def _plain(value: _Value) -> Any:

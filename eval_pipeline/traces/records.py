@@ -15,7 +15,7 @@ from typing import IO, Any, cast
 
 import msgspec
 
-from eval_pipeline.traces.limits import MAX_RECORD_BYTES, TOO_LARGE, may_be_deep, text_problem
+from eval_pipeline.traces.limits import MAX_RECORD_BYTES, TOO_LARGE, is_utf8, may_be_deep, text_problem
 from eval_pipeline.traces.lost import reject
 from eval_pipeline.traces.span import Reject
 from eval_pipeline.traces.table_rows import NumberedRows, csv_rows, parquet_rows
@@ -38,9 +38,10 @@ _CODECS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 # What reading raises for damaged compressed data, as for a failing disk.
 READ_ERRORS = (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 _ID_COLUMN, _TIME_COLUMN = (
-    re.compile(rf'(?:^|[,;\t|]) *"?(?:{names})"? *(?:[,;\t|]|\r?$)', re.IGNORECASE | re.MULTILINE)
+    re.compile(rf'(?:^|[,;\t|]) *"?(?:{names})"? *(?:[,;\t|]|$)', re.IGNORECASE)
     for names in ("id", "start[_ ]?time|timestamp")
 )
+_JSON_OPENING = re.compile(r'\s*(?:\{|\[\s*[][{"])')
 _FILLED = re.compile(rb"\S")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
@@ -64,7 +65,7 @@ def read_records(raw: IO[bytes], name: str = "") -> Iterator[Record | Reject]:
         records: Iterator[Record | Reject]
         if head.startswith(b"PAR1"):
             records = _rows(parquet_rows(stream, isinstance(stream, io.BufferedReader) and stream.seekable()))
-        elif _is_csv(head, name):
+        elif _is_csv(head):
             records = _rows(csv_rows(stream, head, name or "the file"))
         elif len(head) > 4 and head[0] < 9 and head[4:].startswith((b"\n", b"{", _ZSTD)):
             records = _length_prefixed(stream)
@@ -81,11 +82,11 @@ def read_records(raw: IO[bytes], name: str = "") -> Iterator[Record | Reject]:
         yield Reject("end", f"what follows record {number} is not valid {error.encoding}")
 
 
-def _is_csv(head: bytes, name: str) -> bool:
-    """By its name or its header. It is taken for a table only if it has a column of ids, as Langfuse's exports do."""
-    text = head.decode(json.detect_encoding(head), "ignore").lstrip()
-    lines = text if re.search(r"\.[ct]sv\b", name, re.IGNORECASE) else text.partition("\n")[0]
-    return not text.startswith(("{", "[")) and bool(_ID_COLUMN.search(lines) and _TIME_COLUMN.search(lines))
+def _is_csv(head: bytes) -> bool:
+    """Whether a line near the top is a header with an id and a time, as Langfuse's exports have."""
+    text = head.decode(json.detect_encoding(head), "ignore")
+    lines = () if _JSON_OPENING.match(text) else text.splitlines()
+    return any("{" not in line and _ID_COLUMN.search(line) and _TIME_COLUMN.search(line) for line in lines)
 
 
 def _rows(rows: NumberedRows) -> Iterator[Record | Reject]:
@@ -148,14 +149,14 @@ def _lines(blocks: Iterable[bytes]) -> Iterator[Record | Reject]:
     for block in chain(blocks, [b"\n"]):
         view = memoryview(block)
         # Checking a block costs less than checking each of its lines, and nearly always clears them all.
-        cleared = not may_be_deep(block) and block.isascii()
+        cleared = not may_be_deep(block) and (block.isascii() or _whole_lines_are_utf8(block, is_cut=size > 0))
         start = 0
         while (end := block.find(b"\n", start)) >= 0:
             number += 1
             line: bytes | memoryview = view[start:end]
             if size + len(line) > MAX_RECORD_BYTES:
                 yield reject(str(number), TOO_LARGE, (pieces[0] if pieces else line)[:_BLOCK_BYTES])
-            elif cleared and not size:
+            elif cleared and not size and not block.startswith(codecs.BOM_UTF8, start):
                 if _FILLED.search(line):
                     yield Record(number, line)
             elif _FILLED.search(line := b"".join([*pieces, line]).removeprefix(codecs.BOM_UTF8)):
@@ -164,6 +165,10 @@ def _lines(blocks: Iterable[bytes]) -> Iterator[Record | Reject]:
         size += len(block) - start
         if size <= MAX_RECORD_BYTES:
             pieces.append(block[start:])
+
+
+def _whole_lines_are_utf8(block: bytes, is_cut: bool) -> bool:
+    return is_utf8(memoryview(block)[block.find(b"\n") + 1 if is_cut else 0 : block.rfind(b"\n") + 1])
 
 
 def _json_records(lines: Iterator[Record | Reject]) -> Iterator[Record | Reject]:

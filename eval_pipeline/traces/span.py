@@ -67,7 +67,12 @@ def with_flags(attributes: bytes, name: str | None, flags: int | None) -> bytes:
 
 def parse_status(code: object) -> str:
     """A span's status, from OTLP's number or any spelling of its name."""
-    return _STATUSES.get(str(code)) or _STATUSES.get(str(code).lower().rpartition("_")[2], "unset")
+    return _status(str(code))
+
+
+@lru_cache(maxsize=64)
+def _status(code: str) -> str:
+    return _STATUSES.get(code.lower().rpartition("_")[2], "unset")
 
 
 @lru_cache(maxsize=4096)
