@@ -3,7 +3,7 @@
     python -m benchmarks.dialects [MEGABYTES] [NAME...]
 
 Each input is a recording from `tests/recorded`, repeated under new ids: one short conversation, held with each
-framework. There are two baselines: Strands on that conversation, and on the demo's longer ones, whose spans are larger.
+framework. The baseline is Strands on that conversation. `strands_demo` has the demo's longer ones.
 """
 
 import gzip
@@ -13,7 +13,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from datetime import date
 from functools import cache
 from io import BytesIO
 from pathlib import Path
@@ -22,6 +21,7 @@ from typing import Any
 import msgspec
 
 from benchmarks import strands_traces
+from benchmarks.measure import at_most, table
 from eval_pipeline.lake import Lake
 from eval_pipeline.sources.files import Files
 from eval_pipeline.stages.fetch import fetch
@@ -100,7 +100,7 @@ def _chat() -> dict[str, Any]:
 
 
 def inputs(size: int) -> dict[str, Callable[[], bytes]]:
-    @cache  # tracing can be started only once
+    @cache
     def strands() -> bytes:
         with tempfile.TemporaryDirectory() as folder:
             strands_traces.write(Path(folder), size // _STRANDS_SPAN_BYTES)
@@ -128,8 +128,7 @@ def cpu_seconds(path: Path) -> float:
     with tempfile.TemporaryDirectory() as lake:
         store, started = Lake(lake).store, time.process_time()
         fetched = fetch(store, {"files": Files([path], frozenset())}, [], configured=())
-        days: set[date] = set().union(*(receipt.days for receipt in fetched.files.receipts))
-        assert build_sessions(store, sorted(days), prices={}, lookback_days=3)
+        assert build_sessions(store, sorted(fetched.files.days), prices={}, lookback_days=3)
         return time.process_time() - started
 
 
@@ -143,11 +142,13 @@ def main(megabytes: float, names: list[str]) -> None:
             {name: cpu_seconds(folder / f"{name}.jsonl") / sizes[name] for name in chosen} for _ in range(_ROUNDS)
         ]
     best = {name: min(each[name] for each in rounds) for name in chosen}
-    print("| Input | CPU ms a megabyte | Against Strands | Against the Strands demo |\n|---|---|---|---|")
-    for name, seconds in best.items():
-        ratios = " | ".join(f"{seconds / best[baseline]:.2f}" for baseline in ("strands", "strands_demo"))
-        print(f"| {name} | {1000 * seconds:.1f} | {ratios} |")
+    ratios = {name: seconds / best["strands"] for name, seconds in best.items()}
+    rows = [
+        (f"`{name}`", f"{1000 * best[name]:.0f} ms", f"{ratio:.1f}", "" if name == "strands" else at_most(ratio, 2))
+        for name, ratio in ratios.items()
+    ]
+    table((f"{megabytes:g} MB of", "CPU a megabyte", "Times `strands`", "Goal"), rows)
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]) if sys.argv[1:] else 50, sys.argv[2:])
+    main(float(sys.argv[1]) if sys.argv[1:] else 20, sys.argv[2:])
