@@ -284,3 +284,12 @@ def test_message_json_that_a_length_limit_cut_is_not_an_answer(dialect):
 def test_a_nan_from_pythons_json_costs_only_itself():
     session = session_of(turn(score=float("nan")))
     assert (session.output, session.metadata["score"]) == ("Hello", None)
+
+
+def test_a_web_request_with_the_usage_that_data_prepper_copies_to_it_is_no_model_call():
+    trace = Trace()
+    copied = {"gen_ai.request.model": "small", "gen_ai.usage.input_tokens": 200, "gen_ai.usage.output_tokens": 20}
+    agent = trace.agent(parent=trace.span("POST /chat", end=60, attributes=copied))
+    trace.model(agent), trace.model(agent, start=5, end=6)
+    session = session_of(trace.spans)
+    assert (session.input_tokens, session.output_tokens) == (200, 20)

@@ -35,12 +35,20 @@ def _pattern(text: str) -> str:
 
 
 class RedactSettings(Settings):
+    """`true` takes these defaults, and a list such as `[email, card]` only those kinds and credentials."""
+
     email: bool = True
+    """Mask e-mail addresses."""
     phone: bool = True
+    """Mask phone numbers."""
     card: bool = True
+    """Mask numbers with a payment card's prefix, length and check digit."""
     credentials: bool = True
+    """Mask keys, tokens, passwords and cookies."""
     patterns: tuple[Annotated[Text, AfterValidator(_pattern)], ...] = ()
+    """Regular expressions whose matches are masked too. Write them in single quotes."""
     keep: tuple[Text, ...] = ()
+    """Exact texts to leave, such as your own support address."""
 
     @model_validator(mode="before")
     @classmethod

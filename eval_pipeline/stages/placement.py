@@ -125,7 +125,7 @@ def _stated(n_ids: int, trace: NDArray[np.int32], key: NDArray[np.int32]) -> NDA
 
 
 def _changes(values: NDArray[Any]) -> NDArray[np.bool_]:
-    return np.diff(values, prepend=-1) != 0
+    return np.diff(values, prepend=-1).astype(bool)
 
 
 def _cut_at_silences(

@@ -86,6 +86,10 @@ def _span(data: bytes | Raw) -> Span:
             listed = _decode_events(events) or ()
             events = _encode([each | {"attributes": _dotted(each.get("attributes") or {})} for each in listed])
     status, scope = document.status or _NO_STATUS, document.instrumentation_scope
+    if b"." not in attributes[: attributes.find(b'":')] and _is_nested(nested := msgspec.json.decode(attributes)):
+        attributes, resource = _encode(_unnested(nested)), _encode(_unnested(msgspec.json.decode(resource)))
+        listed = _decode_events(events) or ()
+        events = _encode([each | {"attributes": _unnested(each.get("attributes") or {})} for each in listed])
     return Span(
         trace_id,
         span_id,
@@ -129,3 +133,15 @@ def _flat_attributes(*keys: str) -> list[list[tuple[str, str]]]:
 def _dotted(fields: dict[str, Any]) -> dict[str, Any]:
     """The flat shape writes the dots of a name as `@`."""
     return {key.replace("@", "."): value for key, value in fields.items()}
+
+
+def _is_nested(attributes: dict[str, Any]) -> bool:
+    """An ingest pipeline can turn each dotted name into objects, one inside the other."""
+    return not any("." in key for key in attributes) and any(type(each) is dict for each in attributes.values())
+
+
+def _unnested(fields: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in fields.items():
+        flat |= _unnested(value, f"{prefix}{key}.") if type(value) is dict and value else {prefix + key: value}
+    return flat

@@ -30,6 +30,7 @@ def read_steps(spans: Sequence[Span], own: OwnDialects) -> tuple[list[Step], lis
         chats = [step for step in by_id.values() if step.span.scope == CHAT_SCOPE]
         by_id |= {step.span.span_id: step for chat in chats for step in unfold(chat)}
     ordered = list(by_id.values())
+    _demote_summaries(ordered)
     if not any(map(_KIND, ordered)) or (TRIAL_SCOPE in scopes and not any(map(_is_targets_work, ordered))):
         _guess(ordered)
     dropped = _merge_echoes(_link(by_id))
@@ -49,6 +50,14 @@ def _read(span: Span) -> Step:
             step.kind = dialect.kind(step)
             break
     return step
+
+
+def _demote_summaries(steps: list[Step]) -> None:
+    """Data Prepper copies a trace's model and total usage to its root, so a web request can pass for a model call."""
+    roots = [step for step in steps if step.kind == "model" and not step.span.parent_span_id]
+    if roots and any(step.kind in ("agent", "chain") and step.span.parent_span_id for step in steps):
+        for root in roots:
+            root.kind = root.kind if "gen_ai.operation.name" in root.attributes else None
 
 
 def _is_targets_work(step: Step) -> bool:
