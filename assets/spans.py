@@ -15,7 +15,6 @@ REJECTS_CHECK, SOURCES_CHECK = "no_rejects", "sources_read"
 class FetchConfig(dg.Config):
     refetch: bool = Field(False, description="Read the sources again, even where they look unchanged.")
     sweep: bool = Field(False, description="Read these days of remote sources again, even if they are settled.")
-    new_only: bool = Field(False, description="Read only what remote sources got since they were last read.")
 
 
 def spans_asset(settings: Config) -> dg.AssetsDefinition:
@@ -30,7 +29,7 @@ def spans_asset(settings: Config) -> dg.AssetsDefinition:
     ) -> Iterator[dg.MaterializeResult[None]]:
         """Spans as fetched from the sources, each once."""
         pipeline, days = project.pipeline(), days_of(context)
-        fetched = pipeline.fetch(days, config.refetch, sweep=config.sweep, new_only=config.new_only)
+        fetched = pipeline.fetch(days, config.refetch, sweep=config.sweep)
         failed = {day: [row.source for row in fetched.fetches[day].values() if row.error] for day in days}
         error = fetched.failure
         if error and all(len(names) == len(pipeline.config.sources) for names in failed.values()):

@@ -1,6 +1,5 @@
 """`--dry-run`: a command's calls, tokens and cost. Traces are read into a temporary lake, and no model is called."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, timedelta
@@ -11,6 +10,7 @@ from eval_pipeline.lake.parquet import stamp_of
 from eval_pipeline.lake.tables import TRANSCRIPTS
 from eval_pipeline.outcome import plural
 from eval_pipeline.pipeline import Pipeline
+from eval_pipeline.scratch import temporary_folder
 from eval_pipeline.stages.estimate import Estimate, Estimator
 from eval_pipeline.stages.open_questions import open_sessions
 from eval_pipeline.times import today
@@ -51,7 +51,7 @@ def dry_run_days(pipeline: Pipeline, days: Sequence[date], refetch: bool = False
 @contextmanager
 def trying(pipeline: Pipeline) -> Iterator[Pipeline]:
     """The same pipeline, with no evaluators and an empty lake."""
-    with tempfile.TemporaryDirectory(prefix="eval-pipeline-") as folder:
+    with temporary_folder() as folder:
         trial = Pipeline(pipeline.config, evaluators=[])
         trial.lake = Lake(folder, pipeline.config.policy)
         yield trial

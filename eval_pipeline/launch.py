@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 import dagster as dg
+from sqlalchemy.exc import OperationalError
 
 from eval_pipeline.assets.daily import range_tags
 from eval_pipeline.assets.jobs import evaluate_days
@@ -19,6 +20,8 @@ from eval_pipeline.outcome import Outcome, Scope
 from eval_pipeline.pipeline import Pipeline
 from eval_pipeline.resources.instance import open_instance, require_shared_lake
 
+_INTERRUPTS = (KeyboardInterrupt.__name__, dg.DagsterExecutionInterruptedError.__name__)
+
 
 def execute(
     config: Config, job: dg.JobDefinition, ops: Mapping[str, Any] = {}, **options: Any
@@ -28,8 +31,17 @@ def execute(
         "ops": {name: {"config": values} for name, values in ops.items()},
         "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
     }
-    with open_instance(config) as instance:
-        return job.execute_in_process(run_config, instance=instance, **options)
+    try:
+        with open_instance(config) as instance:
+            result = job.execute_in_process(run_config, instance=instance, **options)
+    except dg.DagsterExecutionInterruptedError:
+        raise KeyboardInterrupt from None
+    except OperationalError as error:  # as on a full disk
+        raise IncompleteError(f"Cannot record the run in Dagster's history: {error.orig}.") from None
+    causes = (event.job_failure_data.error for event in result.all_events if event.is_job_failure)
+    if any(cause and cause.cls_name in _INTERRUPTS for cause in causes):  # Dagster takes Ctrl-C for a failure
+        raise KeyboardInterrupt
+    return result
 
 
 def run_days(

@@ -141,7 +141,8 @@ class Pipeline:
         reader = DayReader(store, config.sources, config.lookback_days)
         for source in self._by_day(share.n_workers).values():
             reader.read(source, days, share.again, new_only=False)
-        return Counts({str(day): n for day, n in reader.n_stored.items()}, days=reader.n_days, spans=reader.n_spans)
+        stored = {str(day): count for day, count in reader.n_stored.items()}
+        return Counts(stored | {"days": reader.n_days, "spans": reader.n_spans})
 
     def settings_for(self, stage: Stage) -> str:
         """A fingerprint of what decides a stage's rows and its spending."""
@@ -171,7 +172,8 @@ class Pipeline:
         return self._spread("score", days, partial(workload.to_score, self.lake.store, scorer))["rows"]
 
     def _spread(self, stage: Stage, days: Sequence[date], weigh: Weigh, again: Sequence[date] = ()) -> Counts:
-        whole = Share(stage, list(days), self.config.lake_path, self.spending, self.settings_for(stage), list(again))
+        lake = str(self.lake.store.root)  # a dry run's is not the configured one
+        whole = Share(stage, list(days), lake, self.spending, self.settings_for(stage), list(again))
         return spread(whole, weigh, self.do, self._workers)
 
 

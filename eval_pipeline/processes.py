@@ -46,7 +46,7 @@ class Processes:
     @contextmanager
     def _child(self, share: Share) -> Iterator[Callable[[], Counts | None]]:
         """A function that waits for the result. The child ends when its input closes, however this process ends."""
-        command = [sys.executable, "-P", "-m", "eval_pipeline.worker", *filter(None, [self._config.path])]
+        command = [sys.executable, "-P", "-m", "eval_pipeline.worker", str(self._config.path or "")]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         with (
             tempfile.TemporaryFile("w+", errors="replace") as said,  # not the terminal, or it would draw progress bars

@@ -43,7 +43,7 @@ def _main() -> None:
     share = sys.stdin.buffer.readline()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background inherits it as ignored
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    counts = work(next(iter(sys.argv[1:]), None), share)
+    counts = work(sys.argv[1] or None, share)
     sys.stdout.flush()
     os.write(answer, msgspec.json.encode(dict(counts)) + b"\n")
 

@@ -7,10 +7,11 @@ compiles each anew. The file is the same, and its own class can read it.
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
+from itertools import compress
 
 import dagster as dg
 import sqlalchemy
-from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage
+from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage, SqlEventLogStorageTable
 
 _BUSY_SECONDS = 60
 
@@ -29,7 +30,7 @@ class EventLog(ConsolidatedSqliteEventLogStorage):
         with self._engine.begin() as connection:
             yield connection
 
-    def run_connection(self, run_id: str | None) -> AbstractContextManager[sqlalchemy.Connection]:  # type: ignore[override]
+    def run_connection(self, run_id: str | None) -> AbstractContextManager[sqlalchemy.Connection]:
         return self.index_connection()
 
     def has_table(self, table_name: str) -> bool:
@@ -37,15 +38,15 @@ class EventLog(ConsolidatedSqliteEventLogStorage):
 
     def store_event_batch(self, events: Sequence[dg.EventLogEntry]) -> None:
         """The events of many days in one transaction. An asset's own row needs only the last of them."""
-        of_assets = [event for event in events if event.get_dagster_event().asset_key]
+        keys = [event.get_dagster_event().asset_key for event in events]
+        of_assets, insert = list(compress(events, keys)), SqlEventLogStorageTable.insert()
         with self.index_connection() as connection:
-            ids = [connection.execute(self.prepare_insert_event(event)).lastrowid for event in of_assets]
+            ids = [connection.execute(insert, self._event_to_row(event)).lastrowid for event in of_assets]
         self.store_asset_event_tags(of_assets, ids)
-        latest = {event.get_dagster_event().asset_key: (event, id) for event, id in zip(of_assets, ids, strict=True)}
-        for event, id in latest.values():
-            self.store_asset_event(event, id)
-        for event in events:
-            if not event.get_dagster_event().asset_key:
+        for last in {key: place for place, key in enumerate(filter(None, keys))}.values():
+            self.store_asset_event(of_assets[last], ids[last])
+        for event, key in zip(events, keys, strict=True):
+            if key is None:
                 self.store_event(_for_the_whole_run(event))
 
     def dispose(self) -> None:

@@ -21,7 +21,7 @@ class ProjectResource(dg.ConfigurableResource[None]):
 
     def setup_for_execution(self, context: dg.InitResourceContext) -> None:
         self._config = load_config(self.config_path, self.lake.path, self.aws.client)
-        self._run_id = context.run and context.run.run_id
+        self._run_id = context.run.run_id if context.run else None
 
     def pipeline(self, spending: Spending | None = None) -> Pipeline:
         if self._config.cluster is None:

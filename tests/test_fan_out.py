@@ -13,6 +13,7 @@ import eval_pipeline
 from eval_pipeline import fan_out
 from eval_pipeline.models import BudgetError, loop
 from eval_pipeline.models.budget import Budget
+from support.engine import HONEST
 from support.same_lake import content
 from support.spans import turn
 
@@ -68,6 +69,14 @@ def test_two_processes_make_the_tables_of_one(days, monkeypatch, child_dies):
     assert days.run_days("2026-12-01", "2026-12-07")["scored"] == 0
     days.configure(processes=1, evaluators=["checks:noted"], lake="alone").run_days("2026-12-01", "2026-12-07")
     assert (content(days.lake), len(processes())) == (content(eval_pipeline.Lake("alone")), 2)
+
+
+def test_a_dry_runs_children_leave_the_lake_alone(days, judge_server, monkeypatch):
+    days.configure(processes=2, judge=judge_server.settings(), evaluators=[HONEST])
+    estimate = eval_pipeline.backfill("2026-12-01", "2026-12-07", dry_run=True)
+    assert not Path("lake").exists()
+    monkeypatch.setattr(fan_out, "WORTH_SECONDS", 2)
+    assert estimate.calls.sum() and estimate.equals(eval_pipeline.backfill("2026-12-01", "2026-12-07", dry_run=True))
 
 
 def test_little_work_and_evaluators_given_as_objects_stay_in_this_process(days, monkeypatch):

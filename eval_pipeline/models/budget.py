@@ -132,7 +132,7 @@ class Budget:
 
     def settle_batch(self, name: str, day: date, cost: float) -> None:
         """Another command's batch takes nothing from this one's own budget."""
-        for budget in filter(None, (day, self._command)):
+        for budget in self._ledgers(day):
             with ledger.editing(self._store, budget) as entries:
                 if budget == day or name in entries:
                     entries[name] = ledger.Entry(cost, cost)
@@ -141,13 +141,16 @@ class Budget:
     def _editing(self, day: date, name: str) -> Iterator[tuple[list[ledger.Entry], Callable[[ledger.Entry], None]]]:
         """The others' entries in this budget, and a way to set the named one. The day's ledger gets it in any case."""
         with ExitStack() as held:
-            books = [held.enter_context(ledger.editing(self._store, each)) for each in (day, self._command) if each]
+            books = [held.enter_context(ledger.editing(self._store, each)) for each in self._ledgers(day)]
 
             def enter(entry: ledger.Entry) -> None:
                 for entries in books:
                     entries[name] = entry
 
             yield [entry for other, entry in books[-1].items() if other != name], enter
+
+    def _ledgers(self, day: date) -> list[date | str]:
+        return [day, self._command] if self._command else [day]
 
     def _free(self, others: Iterable[ledger.Entry]) -> float:
         return inf if self._amount is None else self._amount - sum(entry.claimed for entry in others)
