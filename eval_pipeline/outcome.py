@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
-
-import msgspec
 
 from eval_pipeline.analysis.summary import MAX_ERROR_SHARE, MIN_COVERAGE, summarise
 from eval_pipeline.errors import PipelineError
 from eval_pipeline.lake import Lake
+from eval_pipeline.lake.query import IN_IDS, as_ids, connect, run_query
 from eval_pipeline.models import BEYOND_LIMIT
+from eval_pipeline.plain_text import plural as plural
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,10 +22,6 @@ _WARNINGS = (
     ("without_content", "session", "With no message content (is content capture switched off?): {}."),
     ("incomplete", "session", "Incomplete, as a span is missing, rejected or unknown, or has not ended: {}."),
 )
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun if count == 1 else noun + 's'}"
 
 
 @dataclass(frozen=True)
@@ -53,8 +49,10 @@ class Outcome:
     @cached_property
     def summary(self) -> list[dict[str, Any]]:
         """Counts, mean, pass rate and interval for each evaluator, in the configuration's order."""
-        rows = self.lake.rows(*self._bound(summarise(self._scores, ["evaluator"])))
-        return sorted(rows, key=lambda row: self.scope.evaluators.index(row["evaluator"]))
+        query, values, days = self._bound(summarise(self._scores, ["evaluator"]))
+        frugal = partial(connect, threads=2, megabytes=300)  # past which the sessions' groups wait in a temporary file
+        rows = run_query(self.lake.store, query, lambda found: found.to_arrow_table(), values, frugal, days)
+        return sorted(rows.to_pylist(), key=lambda row: self.scope.evaluators.index(row["evaluator"]))
 
     @cached_property
     def sessions(self) -> dict[str, int]:
@@ -91,6 +89,8 @@ class Outcome:
 
     def _beyond_budget(self) -> list[str]:
         """Rows beyond `--limit` are skipped too, but that was asked for."""
+        if all(row["n"] == row["n_scored"] + row["n_not_applicable"] + row["n_errors"] for row in self.summary):
+            return []
         skipped = f"{self._scores} and status = 'skipped' and reason != $limit"
         (row,) = self.lake.rows(*self._bound(f"select count(*) as n, min(reason) as reason from {skipped}"))
         return [f"{plural(row['n'], 'score')} skipped. {row['reason']}"] if row["n"] else []
@@ -111,7 +111,7 @@ class Outcome:
 
     @property
     def _where(self) -> str:
-        some = " and session_id in (select unnest(from_json($ids, '[\"varchar\"]')))"
+        some = f" and session_id {IN_IDS}"
         return f"where day between $first and $last{'' if self.scope.session_ids is None else some}"
 
     @property
@@ -127,6 +127,6 @@ class Outcome:
             "last": max(scope.days, default=None),
             "limit": BEYOND_LIMIT,
             "evaluators": scope.evaluators,
-            "ids": msgspec.json.encode(scope.session_ids).decode(),  # a long list binds far more slowly
+            "ids": as_ids(scope.session_ids or ()),
         }
         return query, {name: value for name, value in values.items() if f"${name}" in query}, days

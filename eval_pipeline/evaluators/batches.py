@@ -21,7 +21,7 @@ from eval_pipeline.models.batch_api import BatchApi, Ended, Submission, batch_ap
 from eval_pipeline.models.clients import BATCH_SHARE, Client
 from eval_pipeline.models.purchases import Order, receipt
 from eval_pipeline.models.settings import PROVIDERS
-from eval_pipeline.outcome import plural
+from eval_pipeline.plain_text import plural
 from eval_pipeline.retry import TransientError, retrying
 
 if TYPE_CHECKING:

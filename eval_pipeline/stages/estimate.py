@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from eval_pipeline.evaluators.ask import Ask, first_fit, planned, request_for
 from eval_pipeline.models import Usage
 from eval_pipeline.models.tokens import BYTES_PER_TOKEN, likely_input
-from eval_pipeline.outcome import plural
+from eval_pipeline.plain_text import plural
 from eval_pipeline.stages.open_questions import questions
 from eval_pipeline.stages.score_plan import Open
 from eval_pipeline.stages.scorer import Scorer
