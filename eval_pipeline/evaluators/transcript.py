@@ -5,7 +5,7 @@ once, and a provider's prefix cache serves them all. Text from the trace is esca
 """
 
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
 from hashlib import sha256
@@ -21,6 +21,7 @@ from eval_pipeline.traces.session import AgentRun, Session, ToolCall, ToolDefini
 _CAPS = [int(256 * 2 ** (step / 2)) for step in range(34)]
 # The formats that every provider takes.
 _SIGNATURES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8", "webp": rb"RIFF....WEBP"}
+_MILLISECOND = timedelta(milliseconds=1)
 _MARK_LENGTH = 64  # a cut that saves less than its own mark is not made
 PLAIN_MASK = re.compile("REDACTED_(?:EMAIL|PHONE|CARD|SECRET|TEXT)")  # unlike a pseudonym, it is the same for any value
 
@@ -124,7 +125,7 @@ class Transcript:
 _latest: tuple[Session | None, dict[Hashable, Transcript]] = (None, {})
 
 
-def remembered(session: Session, kind: Hashable, pieces: Callable[[], Iterator[Piece]]) -> Transcript:
+def remembered(session: Session, kind: Hashable, pieces: Callable[[], Iterable[Piece]]) -> Transcript:
     """All of a session's judges run one after the other, so remembering the latest session is enough."""
     global _latest
     known, transcripts = _latest
@@ -137,7 +138,7 @@ def remembered(session: Session, kind: Hashable, pieces: Callable[[], Iterator[P
 
 def transcript_of(session: Session, pictures: tuple[Picture, ...] | None = None) -> Transcript:
     """With `pictures`, those follow the first message, and the trace's own are shown. Without, none is."""
-    return remembered(session, pictures, lambda: _pieces(session, pictures))
+    return remembered(session, pictures, lambda: _Layout(session, pictures).pieces)
 
 
 def render(session: Session, until: Turn | ToolCall | None = None) -> str:
@@ -145,116 +146,130 @@ def render(session: Session, until: Turn | ToolCall | None = None) -> str:
 
 
 def tag(name: str, text: str | None, /, **attributes: object) -> str:
-    shown = ""
-    for key, value in attributes.items():
-        if value is not None:
-            shown += f' {key}="{value if type(value) is int else _attribute(str(value))}"'
+    shown = "".join([_attribute(key, str(value)) for key, value in attributes.items() if value is not None])
+    return _tag(name, text, shown)
+
+
+def _tag(name: str, text: str | None, attributes: str = "") -> str:
     if text is None:
-        return f"<{name}{shown}/>"
+        return f"<{name}{attributes}/>"
     if "&" in text or "<" in text or ">" in text:  # which is far quicker than replacing nothing
         text = escape(text, quote=False)
-    return f"<{name}{shown}>{text}</{name}>"
+    return f"<{name}{attributes}>{text}</{name}>"
 
 
-_attribute = lru_cache(maxsize=1024)(escape)  # the names of a few agents and tools
+@lru_cache(maxsize=1024)  # mostly the names of a few agents and tools
+def _attribute(key: str, value: str | None) -> str:
+    return "" if value is None else f' {key}="{escape(value)}"'
 
 
 def _result(result: _Result, limit: int | None) -> str:
+    name, text, seq = result
     if limit is None:
-        return tag(result.tag, result.text, call=result.seq)
+        return _tag(name, text, f' call="{seq}"')
     # The mark is a tag, so a tool cannot forge it.
-    start, end = (
-        escape(part, quote=False) for part in (result.text[: limit - limit // 4], result.text[-(limit // 4) :])
-    )
-    mark = tag("omitted", None, characters=len(result.text) - limit)
-    return f'<{result.tag} call="{result.seq}">{start}{mark}{end}</{result.tag}>'
+    start, end = (escape(part, quote=False) for part in (text[: limit - limit // 4], text[-(limit // 4) :]))
+    return f'<{name} call="{seq}">{start}{tag("omitted", None, characters=len(text) - limit)}{end}</{name}>'
 
 
 def _json(value: object) -> str | None:
     return None if value is None else msgspec.json.encode(value).decode()
 
 
-def _pieces(session: Session, pictures: tuple[Picture, ...] | None) -> Iterator[Piece]:
-    told: dict[tuple[str | None, ...], object] = {}  # what the judge already knows of each agent
+class _Layout:
+    """The pieces of one session, in order."""
 
-    def news(about: tuple[str | None, ...], value: object) -> bool:
-        changed = value is not None and told.get(about) != value
-        if changed:
-            told[about] = value
-        return changed
+    def __init__(self, session: Session, pictures: tuple[Picture, ...] | None) -> None:
+        self.pieces: list[Piece] = ["<transcript>"]
+        self._shows_pictures = pictures is not None
+        self._told: dict[tuple[str | None, ...], object] = {}  # what the judge already knows of each agent
+        for place, turn in enumerate(session.turns):
+            self._turn(turn, () if place else pictures or ())
 
-    def definition(run: AgentRun, tool: ToolDefinition) -> Iterator[str]:
-        if (tool.description or tool.parameters) and news((run.name, "tool", tool.name), tool):
-            text = "\n".join(filter(None, [tool.description, _json(tool.parameters)]))
-            yield tag("tool_definition", text, name=tool.name, agent=run.name)
+    def _turn(self, turn: Turn, pictures: tuple[Picture, ...]) -> None:
+        add = self.pieces.append
+        if turn.agents:
+            self._introduce(turn.agents[0])
+        add(f'<turn number="{turn.index}">\n{_tag("user", turn.input)}')
+        if turn.images or pictures:
+            own = (picture(image.data or b"") if self._shows_pictures else None for image in turn.images)
+            for shown in (*own, *pictures):
+                self.pieces += ("<image>", shown, "</image>") if shown else ("<image/>",)
+        introduced = {0}
+        for call, finished in _in_time_order(turn.tool_calls):
+            if not finished:
+                self._call(call, turn, introduced)
+                continue
+            name = "tool_result" if call.error is None else "tool_error"
+            text = call.result if call.result is not None else call.error
+            add(tag(name, None, call=call.seq) if text is None else _Result(name, text, call.seq))
+        if len(turn.agents) > 1:
+            self._sub_agents(turn, introduced)
+        if turn.error:
+            add(_tag("agent_error", turn.error))
+        add("</turn>" if turn.silent else f"{_tag('agent_answer', turn.output)}\n</turn>")
+        add(turn)
 
-    def introduction(run: AgentRun) -> Iterator[str]:
-        if not news((run.name, "all"), (run.system_prompt, run.tools)):
+    def _call(self, call: ToolCall, turn: Turn, introduced: set[int]) -> None:
+        if call.agent_run < len(turn.agents):
+            run = turn.agents[call.agent_run]
+            if call.agent_run not in introduced:
+                introduced.add(call.agent_run)
+                self._task(run, turn)
+            for tool in run.tools:
+                if tool.name == call.name:
+                    self._define(run, tool)
+        attributes = f' call="{call.seq}"{_attribute("name", call.name)}{_attribute("agent", call.agent)}'
+        self.pieces += (_tag("tool_call", _json(call.arguments), attributes), call)
+
+    def _sub_agents(self, turn: Turn, introduced: set[int]) -> None:
+        """A trace does not say when one answered, so that comes last, where no judge of a call can see it."""
+        results = {call.result.strip() for call in turn.tool_calls if call.result}
+        for place, run in enumerate(turn.sub_agents, 1):
+            if place not in introduced:
+                self._task(run, turn)
+            if run.error or (run.output and run.output.strip() not in results):
+                name = "sub_agent_error" if run.error else "sub_agent_answer"
+                self.pieces.append(tag(name, run.error or run.output, agent=run.name))
+
+    def _task(self, run: AgentRun, turn: Turn) -> None:
+        self._introduce(run)
+        sender = turn.agents[run.parent].name if run.parent else None
+        self.pieces.append(tag("sub_agent_task", run.input, agent=run.name, sender=sender))
+
+    def _introduce(self, run: AgentRun) -> None:
+        if not self._is_news((run.name, "all"), (run.system_prompt, run.tools)):
             return
-        if news((run.name, "prompt"), run.system_prompt):
-            yield tag("system_prompt", run.system_prompt, agent=run.name)
-        if run.tools and news((run.name, "tools"), names := ", ".join(tool.name for tool in run.tools)):
-            yield tag("available_tools", names, agent=run.name)
+        agent = _attribute("agent", run.name)
+        if self._is_news((run.name, "prompt"), run.system_prompt):
+            self.pieces.append(_tag("system_prompt", run.system_prompt, agent))
+        if run.tools and self._is_news((run.name, "tools"), names := ", ".join([tool.name for tool in run.tools])):
+            self.pieces.append(_tag("available_tools", names, agent))
         # Some traces describe only the tools that were called. Showing those first would give the choice away.
         if all(tool.description for tool in run.tools):
             for tool in run.tools:
-                yield from definition(run, tool)
+                self._define(run, tool)
 
-    def task(run: AgentRun, turn: Turn) -> Iterator[str]:
-        yield from introduction(run)
-        sender = turn.agents[run.parent].name if run.parent else None
-        yield tag("sub_agent_task", run.input, agent=run.name, sender=sender)
+    def _define(self, run: AgentRun, tool: ToolDefinition) -> None:
+        if (tool.description or tool.parameters) and self._is_news((run.name, "tool", tool.name), tool):
+            text = "\n".join(filter(None, [tool.description, _json(tool.parameters)]))
+            attributes = _attribute("name", tool.name) + _attribute("agent", run.name)
+            self.pieces.append(_tag("tool_definition", text, attributes))
 
-    def images(turn: Turn) -> Iterator[Piece]:
-        for image in turn.images:
-            shown = None if pictures is None else picture(image.data or b"")
-            yield from ("<image>", shown, "</image>") if shown else ("<image/>",)
-        for shown in pictures if pictures and turn is session.turns[0] else ():
-            yield from ("<image>", shown, "</image>")
-
-    yield "<transcript>"
-    for turn in session.turns:
-        yield from introduction(turn.agents[0]) if turn.agents else ()
-        yield f'<turn number="{turn.index}">'
-        yield tag("user", turn.input)
-        yield from images(turn)
-        introduced = {0}
-        for call, finished in _in_time_order(turn.tool_calls):
-            if finished:
-                name = "tool_result" if call.error is None else "tool_error"
-                text = call.result if call.result is not None else call.error
-                yield tag(name, None, call=call.seq) if text is None else _Result(name, text, call.seq)
-                continue
-            if call.agent_run < len(turn.agents):
-                run = turn.agents[call.agent_run]
-                if call.agent_run not in introduced:
-                    introduced.add(call.agent_run)
-                    yield from task(run, turn)
-                for tool in run.tools:
-                    yield from definition(run, tool) if tool.name == call.name else ()
-            yield tag("tool_call", _json(call.arguments), call=call.seq, name=call.name, agent=call.agent)
-            yield call
-        # A trace does not say when a sub-agent answered, so that comes last, where no judge of a call can see it.
-        results = {call.result.strip() for call in turn.tool_calls if call.result} if turn.sub_agents else ()
-        for place, run in enumerate(turn.sub_agents, 1):
-            yield from task(run, turn) if place not in introduced else ()
-            if run.error or (run.output and run.output.strip() not in results):
-                yield tag(
-                    "sub_agent_error" if run.error else "sub_agent_answer", run.error or run.output, agent=run.name
-                )
-        if turn.error:
-            yield tag("agent_error", turn.error)
-        if not turn.silent:
-            yield tag("agent_answer", turn.output)
-        yield "</turn>"
-        yield turn
+    def _is_news(self, about: tuple[str | None, ...], value: object) -> bool:
+        if value is None or self._told.get(about) == value:
+            return False
+        self._told[about] = value
+        return True
 
 
 def _in_time_order(calls: list[ToolCall]) -> list[tuple[ToolCall, bool]]:
     """Each call's start and end, so that the result of a call still running is not shown before a later call."""
     events: list[tuple[datetime, int, int, bool]] = []
     for place, call in enumerate(calls):
-        end = call.start_time + timedelta(milliseconds=call.duration_ms or 0)
+        start = call.start_time
+        end = start + _MILLISECOND * call.duration_ms if call.duration_ms else start
         # At one instant: earlier calls end, then calls start, then those that took no time end.
-        events += [(call.start_time, 1, place, False), (end, 0 if end > call.start_time else 2, place, True)]
-    return [(calls[place], finished) for _, _, place, finished in sorted(events)]
+        events += (start, 1, place, False), (end, 0 if end > start else 2, place, True)
+    events.sort()
+    return [(calls[place], finished) for _, _, place, finished in events]
