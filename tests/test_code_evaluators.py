@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -229,7 +230,8 @@ def test_editing_an_evaluator_or_its_helper_rescores_and_a_comment_does_not(proj
     def score(test, least):
         (project.folder / "checks.py").write_text(source.format(test))
         (project.folder / "helper.py").write_text(f"def least(): return {least}")
-        assert project.process("score", "traces").wait() == 0
+        assert project.cli("score", "traces").code == 0
+        del sys.modules["checks"], sys.modules["helper"]  # as in a new process
         return project.sql("select score, evaluator_version from scores")[0]
 
     first = score("len(session.output) > helper.least()", 1)

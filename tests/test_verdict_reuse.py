@@ -11,9 +11,11 @@ from eval_pipeline.config import Config
 from eval_pipeline.lake import journal
 from eval_pipeline.lake.journal import Journal, Paid
 from eval_pipeline.lake.model_tables import VERDICTS
+from eval_pipeline.lake.tables import SCORES
 from eval_pipeline.models.engine import Engine
 from eval_pipeline.models.settings import ModelSettings
-from support.engine import HONEST, prepared, score, sessions
+from eval_pipeline.stages.scores import score_days
+from support.engine import DAY, HONEST, prepared, score, sessions
 
 REMOTE = {"base_url": "https://a.example/v1"}
 LOCAL = {"base_url": "http://127.0.0.1:8080/v1"}
@@ -55,6 +57,28 @@ def test_a_move_is_asked_anew_and_said_once(project, judge_server, caplog):
     assert ["set `server_name`" in each for each in caplog.messages] == [True]
     project.configure(judge=judge_server.settings(), evaluators=[HONEST])
     assert (score(project), len(judge_server.requests)) == (2, 4)
+
+
+def test_any_history_of_settings_ends_in_the_scores_of_a_clean_run(project, judge_server):
+    rng, spans = random.Random(2), sessions(8)
+    query = "select session_id, turn, evaluator, evaluator_version, score from scores order by all"
+
+    def scored(only=None):
+        evaluators = [
+            HONEST | {"level": rng.choice(["session", "turn"])},
+            {"type": "contains", "value": rng.choice("ez")},
+        ]
+        judge = judge_server.settings(sample=rng.choice([0.3, 0.7, 1]))
+        pipeline = project.configure(judge=judge, evaluators=rng.sample(evaluators, 2)).pipeline()
+        score_days(pipeline.lake.store, [DAY], pipeline.scorer, only)
+
+    prepared(project, spans, judge_server.settings())
+    for _ in range(3):
+        scored({f"s{number:03}" for number in rng.sample(range(8), 4)})
+        scored()
+        rows = project.sql(query)
+        project.lake.store.remove(SCORES.path(DAY))
+        assert (score(project), project.sql(query)) == (len(rows), rows)
 
 
 @pytest.mark.parametrize(("page", "count"), [("evaluators", 3), ("judges", 5)])

@@ -131,8 +131,9 @@ class Evaluator:
 
     def _answer(self, subject: Session | Turn | ToolCall, session: Session, case: Case | None) -> Answer | Parts:
         try:
-            answer = self.check(subject, **{name: case if name == "case" else session for name in self._context})
-            if self.scale and isinstance(answer, Question | Parts):
+            context = {name: case if name == "case" else session for name in self._context} if self._context else {}
+            answer = self.check(subject, **context)
+            if self.scale and isinstance(answer, (Question, Parts)):
                 return answer
             return as_score(answer, self.name, self.pass_at)
         except (Exception, SystemExit) as raised:  # the one broad catch: a broken evaluator is a row, never a score

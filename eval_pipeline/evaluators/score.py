@@ -14,6 +14,7 @@ from eval_pipeline.models.schema import unfenced
 
 Status = Literal["scored", "not_applicable", "unknown", "error", "skipped"]
 _STATUSES = get_args(Status)
+_NUMBERS = (bool, float, Real)  # the last covers the others, but is slow to ask
 UNKNOWN = "unknown"
 
 
@@ -149,7 +150,7 @@ def as_score(answer: Any, name: str, pass_at: float) -> Score:
     value: Any = given.passed if given.score is None else given.score
     if type(value).__module__ == "numpy" and value.size == 1:
         value = value.item()
-    if not isinstance(value, bool | float | Real) or not 0 <= float(value) <= 1:  # NaN fails the comparison too
+    if not isinstance(value, _NUMBERS) or not 0 <= float(value) <= 1:  # NaN fails the comparison too
         return error(
             f"The evaluator '{name}' returned {repr(value)[:100]}. "
             "It must return a bool, a number from 0 to 1, a Score, or not_applicable(reason)."

@@ -78,7 +78,8 @@ class Journal:
         """Every attempt that was paid for under this key."""
         with self._finding:
             found, index = list(self._recent.get(key, ())), self._index
-        return [paid for file in index.files_with(key) for paid in self._rows(file).get(key, ())] + found
+        files = index.files_with(key)
+        return [paid for file in files for paid in self._rows(file).get(key, ())] + found if files else found
 
     def add(self, paid: Paid) -> None:
         with self._finding:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import NamedTuple
 
 from eval_pipeline.lake.journal import Journal, Paid
@@ -44,6 +45,10 @@ class Bought(NamedTuple):
     usage: Usage  # of all attempts
 
 
+_NOTHING = Bought(None, Usage())
+_usage = attrgetter(*Usage._fields)
+
+
 def receipt(order: Order, model: str, reply: Reply, read: Reader) -> Paid:
     answer, note = None, _PROBLEMS.get(reply.ending)
     if note is None:
@@ -68,14 +73,9 @@ class Purchases:
     def find(self, key: str) -> Bought:
         attempts = self.journal.find(key)
         if not attempts:
-            return Bought(None, Usage())
-        usages = [
-            Usage(
-                each.input_tokens, each.cached_input_tokens, each.cache_write_tokens, each.output_tokens, each.cost_usd
-            )
-            for each in attempts
-        ]
-        return Bought(next((each for each in attempts if each.answer is not None), None), total(usages))
+            return _NOTHING
+        answered = [each for each in attempts if each.answer is not None]
+        return Bought(answered[0] if answered else None, total([Usage._make(_usage(each)) for each in attempts]))
 
     async def once(self, key: str, buy: Callable[[], Awaitable[None]]) -> bool:
         """Calls `buy` unless the key has an answer, and says whether it did. Callers of one key share one outcome."""
