@@ -23,7 +23,7 @@ _CAPS = [int(256 * 2 ** (step / 2)) for step in range(34)]
 _SIGNATURES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8", "webp": rb"RIFF....WEBP"}
 _MILLISECOND = timedelta(milliseconds=1)
 _MARK_LENGTH = 64  # a cut that saves less than its own mark is not made
-PLAIN_MASK = re.compile("REDACTED_(?:EMAIL|PHONE|CARD|SECRET|TEXT)")  # unlike a pseudonym, it is the same for any value
+PLAIN_MASK = re.compile("REDACTED_[A-Z]+")  # unlike a pseudonym, it is the same for any value
 
 
 def picture(data: bytes) -> Picture | None:
