@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from datetime import date
-from itertools import compress, starmap
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -81,7 +81,7 @@ def _score_day(store: Store, day: date, scorer: Scorer, choice: Choice, advance:
             draft.add(rows)
         writer = _Writer(store, draft, scorer)
         sessions = _reporting(plan.sessions(scorer.versions), int(todo.any(axis=1).sum()), advance)
-        if scorer.judging and any(each.scale for each in compress(scorer.evaluators, todo.any(axis=0))):
+        if scorer.judging and todo[:, [bool(each.scale) for each in scorer.evaluators]].any():
             writer.score_and_judge(sessions, scorer.judging)
         else:
             for each in sessions:
