@@ -5,7 +5,7 @@ from typing import Any
 import dagster as dg
 
 from eval_pipeline.assets.redteam import redteam_assets, run_redteam
-from eval_pipeline.assets.suites import RunResource, run_suite, suite_assets
+from eval_pipeline.assets.suites import GivenRun, run_suite, suite_assets
 from eval_pipeline.config import Config
 from eval_pipeline.definitions import build_definitions
 from eval_pipeline.errors import IncompleteError
@@ -23,7 +23,7 @@ def launch_suite(config: Config, suite: str, name: str | None = None, **options:
     definitions = dg.Definitions(
         assets=assets(config, run.suite.name),
         jobs=[job],
-        resources=resources | {"suite_run": RunResource(name=run.name, options=options | {"suite": suite})},
+        resources=resources | {"suite_run": GivenRun(run)},
     )
     try:
         execute(

@@ -18,7 +18,7 @@ from strands.types.exceptions import EventLoopException, ModelThrottledException
 
 from eval_pipeline import Case, InputError, Suite, TransientError, aws, build_definitions, retry
 from eval_pipeline.config import load_config
-from eval_pipeline.launch import open_instance
+from eval_pipeline.resources.instance import open_instance
 from eval_pipeline.suites import runner
 from eval_pipeline.suites.failures import AgentFailedError, NotRunError, classify
 from eval_pipeline.suites.journal import Finished, Journal, read_part
