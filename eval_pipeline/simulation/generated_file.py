@@ -25,6 +25,7 @@ class Record(Struct):
     content: str  # a hash of the file as it was written
     complete: bool
     rubric: str | None
+    from_sessions: list[str] = []  # those that the model was shown, so that `forget` can name the file
 
 
 class GeneratedFile:
@@ -44,7 +45,9 @@ class GeneratedFile:
         record = self.record()
         return self.path.exists() and (record is None or record.content != _hash(self.path.read_bytes()))
 
-    def write(self, cases: list[Case], model: str, inputs: str, complete: bool, rubric: str | None) -> None:
+    def write(
+        self, cases: list[Case], model: str, inputs: str, complete: bool, rubric: str | None, sessions: list[str]
+    ) -> None:
         first = dict.fromkeys(("name", "category", "input", "turns"))
         rows = [first | case.model_dump(exclude_defaults=True) for case in cases]
         rows = [{key: value for key, value in row.items() if value is not None} for row in rows]
@@ -55,7 +58,7 @@ class GeneratedFile:
                 content = msgspec.json.format(to_json(rows)) + b"\n"
             case _:
                 content = _HEADER.encode() + _yaml(rows)
-        record = msgspec.json.format(to_json(Record(model, inputs, _hash(content), complete, rubric))) + b"\n"
+        record = msgspec.json.format(to_json(Record(model, inputs, _hash(content), complete, rubric, sessions))) + b"\n"
         self.path.parent.mkdir(parents=True, exist_ok=True)
         for path, data in ((self.path, content), (self._record_path, record)):
             draft = path.with_name(f".{path.name}.{os.getpid()}")

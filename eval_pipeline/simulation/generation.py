@@ -106,7 +106,7 @@ def generate(
         raise IncompleteError(f"{shortfall} No file was written.")
     if not force and file.holds_own_work():
         raise InputError(f"{file.path} was edited meanwhile. Name another file: what was paid for is reused.")
-    file.write(cases, model.name, inputs, shortfall is None, drafter.rubric)
+    file.write(cases, model.name, inputs, shortfall is None, drafter.rubric, material.session_ids)
     found = (cases, drafter.rubric, False, drafter.n_duplicates, shortfall)
     return Generated(file.path, settings.count, *found, **_spent(drafter.paid))
 

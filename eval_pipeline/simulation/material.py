@@ -29,6 +29,7 @@ class Material:
     examples: list[str]  # likewise
     taken: list[str]  # what the examples' users say, which no new case may repeat
     json_inputs: bool
+    session_ids: list[str]
 
 
 def gather(suite: Suite, settings: GenerateSettings, output: Path) -> Material:
@@ -63,6 +64,7 @@ def gather(suite: Suite, settings: GenerateSettings, output: Path) -> Material:
         examples=[tag("example", mask("\n".join(messages))[:_MAX_EXAMPLE]) for messages in said],
         taken=["\n".join(messages) for messages in said],
         json_inputs=bool(cases) and all(isinstance(case.input, dict | list) for case in cases),
+        session_ids=[session.session_id for session in sessions],
     )
 
 

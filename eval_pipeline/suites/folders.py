@@ -11,6 +11,7 @@ from pathlib import Path
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.lake.store import Store
 from eval_pipeline.privacy.archives import MASKED, masked_archive
+from eval_pipeline.scratch import temporary_folder
 from eval_pipeline.suites.failures import NotRunError
 
 MAX_BYTES = 256 * 2**20
@@ -31,7 +32,7 @@ def archive_path(session_id: str) -> str:
 @cache
 def _originals() -> "tempfile.TemporaryDirectory[str]":
     """Holds the archives that the lake has only masked, until this process ends, for it to check the real files."""
-    return tempfile.TemporaryDirectory(prefix="eval-pipeline-")
+    return temporary_folder()
 
 
 def _original(session_id: str) -> Path:

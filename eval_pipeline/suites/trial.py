@@ -2,10 +2,9 @@
 
 import asyncio
 import os
-import shutil
-import tempfile
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from eval_pipeline.errors import InputError
 from eval_pipeline.evaluators.json_values import as_json, difference
 from eval_pipeline.lake.tables import Table
 from eval_pipeline.retry import TransientError
+from eval_pipeline.scratch import temporary_folder
 from eval_pipeline.suites import recording
 from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.failures import ONLY_PYTHON, AgentFailedError, NotRunError, classify
@@ -73,6 +73,7 @@ class Trial:
         self.timeout, self._target = timeout, target
         self._exchanges: list[Exchange] = []
         self._folder: Path | None = None
+        self._cleanup = ExitStack()
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -82,7 +83,7 @@ class Trial:
     def folder(self) -> Path:
         """A working folder of its own, with the case's files. It is made when first asked for."""
         if self._folder is None:
-            self._folder = Path(tempfile.mkdtemp(prefix="trial-")).resolve()
+            self._folder = Path(self._cleanup.enter_context(temporary_folder())).resolve()
             write_files(self._folder, self.case.files)
         return self._folder
 
@@ -200,8 +201,8 @@ class Trial:
 
     def close(self) -> None:
         self._exchanges.clear()
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
+        with suppress(OSError):  # a thread that timed out may still be writing there
+            self._cleanup.close()
 
 
 def current_trial() -> Trial | None:
