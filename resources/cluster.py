@@ -100,7 +100,6 @@ class Cluster:
 
     def __init__(self, config: Config, run_id: str | None) -> None:
         self._config, self._run_id = config, run_id
-        self._n_machines = 0
 
     def count(self, most: int) -> int:
         require_shared_lake(self._config)
@@ -108,7 +107,6 @@ class Cluster:
             with _connect(self._config) as app:
                 inspect = app.control.inspect
                 pools = inspect(timeout=ANSWER_SECONDS).stats() or inspect(timeout=3 * ANSWER_SECONDS).stats() or {}
-                self._n_machines = len(pools)
                 busy = (pools and inspect(timeout=ANSWER_SECONDS, limit=len(pools)).active()) or {}
         except _UNREACHABLE as error:
             raise IncompleteError(f"Cannot reach the cluster's broker: {error}") from None
@@ -141,7 +139,7 @@ class Cluster:
         ops = {name: {"config": msgspec.json.encode(each).decode()} for name, each in steps.items()}
         tags = {"eval_pipeline/stage": steps["share_0"].stage, "eval_pipeline/for_run": self._run_id or ""}
         with shared_instance(self._config) as instance, _connect(self._config) as app, ThreadPoolExecutor(1) as thread:
-            tasks = _Tasks(app, self._n_machines, thread.submit(threading.get_ident).result())
+            tasks = _Tasks(app, thread.submit(threading.get_ident).result())
             running = thread.submit(dg.execute_job, job, instance, run_config=_RUN_CONFIG | {"ops": ops}, tags=tags)
             tasks.watch(running)
             return running.result().all_events
@@ -150,8 +148,8 @@ class Cluster:
 class _Tasks:
     """The Celery tasks that one thread sends. Dagster would wait for ever for one whose machine has died."""
 
-    def __init__(self, app: Celery, n_machines: int, sender: int) -> None:
-        self._app, self._n_machines, self._sender = app, n_machines, sender
+    def __init__(self, app: Celery, sender: int) -> None:
+        self._app, self._sender = app, sender
         self._seen: dict[str, float] = {}
         signals.after_task_publish.connect(self._sent)  # Celery holds it weakly
 
@@ -161,7 +159,7 @@ class _Tasks:
 
     def watch(self, running: Future[Any]) -> None:
         try:
-            while not wait([running], ANSWER_SECONDS).done:
+            while not wait([running], LOST_AFTER_SECONDS / 6).done:
                 with suppress(*_UNREACHABLE):  # the run itself ends if that lasts
                     self._look()
         finally:
@@ -174,8 +172,7 @@ class _Tasks:
         return [task for task in list(self._seen) if not self._app.AsyncResult(task).ready()]
 
     def _look(self) -> None:
-        tasks = self._open()
-        replies = self._app.control.inspect(timeout=ANSWER_SECONDS, limit=self._n_machines).query_task(*tasks) or {}
+        replies = self._app.control.inspect(timeout=ANSWER_SECONDS).query_task(*self._open()) or {}
         now = time.monotonic()
         self._seen.update({task: now for held in replies.values() for task in held})
         self._give_up([task for task in self._open() if now - self._seen[task] > LOST_AFTER_SECONDS])

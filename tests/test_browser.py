@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from eval_pipeline.cli.ui import DAILY_JOB
 from eval_pipeline.times import day_range, today
 from support.spans import turn
 
@@ -58,8 +59,7 @@ def test_a_backfill_launched_from_the_ui(project):
             page.goto(f"http://127.0.0.1:{port}/runs")
             expect(page.get_by_text("evaluate_days").first).to_be_visible()  # the command's run is in the history
 
-            page.goto(f"http://127.0.0.1:{port}/jobs")
-            page.get_by_role("link", name="evaluate_days").first.click(timeout=60_000)
+            page.goto(f"http://127.0.0.1:{port}{DAILY_JOB}")  # the link that the command prints
             page.get_by_role("button", name="Materialize all").click(timeout=60_000)
             page.get_by_role("dialog").get_by_role("button", name="All", exact=True).click()
             page.get_by_role("button", name="Launch backfill").click()

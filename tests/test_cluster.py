@@ -15,6 +15,7 @@ import sqlalchemy
 
 import eval_pipeline
 from eval_pipeline import fan_out
+from eval_pipeline.config import load_config
 from eval_pipeline.resources import cluster, instance
 from services.workers import workers
 from support.bucket import S3Project, holding, new_lake
@@ -165,6 +166,15 @@ def test_a_history_in_sqlite_is_refused(shared, monkeypatch):
 def test_what_machines_cannot_share_is_refused(project, command, section, message):
     result = project.configure(cluster=section).cli(*command)
     assert (result.code, message in result.err, "hunter2" in result.err) == (2, True, False)
+
+
+def test_the_manuals_example_is_a_cluster(project, monkeypatch):
+    monkeypatch.setenv("BROKER_URL", "rediss://:p%2Fw@127.0.0.1:1/0")
+    monkeypatch.setenv("DATABASE_URL", ADDRESSES["database"])
+    page = (Path(__file__).parents[1] / "docs/scale.md").read_text()
+    Path("evals.yaml").write_text(page.split("```yaml")[1].split("```")[0])
+    instance.export_addresses(load_config())
+    assert os.environ[instance.BROKER_VARIABLE] == "rediss://:p%2Fw@127.0.0.1:1/0?ssl_cert_reqs=required"
 
 
 def test_a_worker_says_what_it_lacks(project, monkeypatch):

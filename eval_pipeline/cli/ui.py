@@ -14,7 +14,7 @@ from eval_pipeline.cli.output import note
 from eval_pipeline.errors import IncompleteError, InputError
 
 _GRACE_SECONDS = 10
-_DAILY_JOB = "/locations/eval_pipeline.definitions:defs/jobs/evaluate_days"
+DAILY_JOB = "/locations/eval_pipeline.definitions:defs/jobs/evaluate_days"
 
 
 def ui(
@@ -50,7 +50,7 @@ def ui(
     # Each in its own process group, so that the code servers and runs that it starts end with it.
     servers = [subprocess.Popen([*command, *code], env=environment, start_new_session=True) for command in commands]
     note(f"Starting the Dagster UI at http://{host}:{port}. Ctrl-C stops it.")
-    note(f"To backfill a range of days, choose Materialize all at http://{host}:{port}{_DAILY_JOB}")
+    note(f"To backfill a range of days, choose Materialize all at http://{host}:{port}{DAILY_JOB}")
     try:
         while all(server.poll() is None for server in servers):
             time.sleep(0.5)
