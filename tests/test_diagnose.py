@@ -5,6 +5,7 @@ import re
 from datetime import UTC, datetime
 
 import dagster as dg
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import settings as examples
@@ -54,7 +55,7 @@ def failing(count):
 def found(of, *evaluators, case=None):
     """The findings for the real scores of these evaluators."""
     failed = [
-        FailedScore(each.name, turn, seq, score.reason)
+        FailedScore(each.name, turn, seq, score.reason, score.flaw and msgspec.json.encode(score.flaw))
         for each in map(built, evaluators)
         for turn, seq, score in each.answers(of, case)
         if score.passed is False
@@ -102,6 +103,7 @@ def test_the_root_is_the_first_failure_that_the_agent_did_not_recover_from():
     ("entry", "expected"),
     [
         ({"type": "tool_called", "tool": "confirm"}, ("missed_tool", None, "confirm")),
+        ({"type": "tool_called", "tool": "Look up, then mail"}, ("missed_tool", None, "Look up, then mail")),
         ({"type": "tool_not_called", "tool": "refund"}, ("forbidden_action", 1, None)),
         ({"type": "guardrail", "forbidden_tools": "refund"}, ("forbidden_action", 1, None)),
         ({"type": "trajectory", "expected": ["find", "exchange"]}, ("wrong_tool", 1, "exchange")),

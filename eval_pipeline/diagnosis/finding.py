@@ -14,6 +14,7 @@ class FailedScore(NamedTuple):
     turn: int | None
     seq: int | None
     reason: str | None
+    flaw: str | None = None
 
 
 @dataclass

@@ -12,7 +12,7 @@ from eval_pipeline.plain_text import shortened
 from eval_pipeline.suites.recording_check import call_key
 from eval_pipeline.traces.session import Session, ToolCall, Turn
 
-VERSION = 2  # raise it when the same session could get other findings
+VERSION = 3  # raise it when the same session could get other findings
 _LOOP = 3  # the same call with the same outcome, this often in one turn
 _MOST_OF_A_KIND = 20
 # A bare number may be an order's. It is a status where it begins the text, or follows a word that says so.
