@@ -233,3 +233,10 @@ def test_the_manuals_example(project, traffic):
     names = {"ask_a_person": lambda transcript: "pass"}
     exec(code.replace("honest", "judge"), names)
     assert list(names["judges"].n) == [100]
+
+
+@pytest.mark.parametrize(("cell", "pass_at"), [("about 4", 3.5), ("#DIV/0!", None)])
+def test_a_stray_cell_is_refused_and_is_no_disagreement(tmp_path, cell, pass_at):
+    (file := tmp_path / "a.csv").write_text(f"human,judge\n4,4\n{cell},4\n1,1\n")
+    with pytest.raises(ep.InputError, match=r"a.csv:3: .* is neither a number nor a verdict"):
+        ep.calibrate(file, pass_at=pass_at)

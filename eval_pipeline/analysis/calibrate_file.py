@@ -17,6 +17,13 @@ def calibrate_table(sheet: Sheet, human: str, judge: str, pass_at: float | None 
         raise InputError(f"The human's and the judge's column are both '{human}'.")
     rows = [(row, _given(row.values.get(human)), _given(row.values.get(judge))) for row in sheet.rows]
     by_human, by_judge = _spellings([{row[at] for row in rows} - {None} for at in (1, 2)], pass_at)
+    for row, said, judged in rows:
+        for value, answers in ((said, by_human), (judged, by_judge)):
+            # A stray word among scores, or a spreadsheet's error, would otherwise count as a disagreement.
+            if value and answers[value] not in (PASS, FAIL) and (pass_at is not None or value.startswith("#")):
+                raise InputError(
+                    f"{row.location}: {value[:60]!r} is neither a number nor a verdict. Correct or clear it."
+                )
     verdicts = [by_judge[judged] for _, _, judged in rows if judged is not None]
     pairs = [
         Pair(by_human[said], by_judge[judged], row.location, {"location": row.location})

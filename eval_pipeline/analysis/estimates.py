@@ -45,7 +45,7 @@ def columns_of(query: str, **tables: pa.Table) -> dict[str, Any]:
     with cursor() as connection:
         for name, rows in tables.items():
             connection.register(name, rows)
-        return connection.sql(query).fetchnumpy()
+        return connection.execute(query).fetchnumpy()
 
 
 def estimate(values: Values, families: NDArray[np.int64] | None = None) -> Estimate:
@@ -64,7 +64,7 @@ def estimates(samples: Sequence[Values], families: Sequence[NDArray[np.int64]] |
     )
     with cursor() as connection:
         query = mean_over_cases("samples", "value", ["sample"], "family")
-        found = connection.register("samples", rows).sql(query).fetchall()
+        found = connection.register("samples", rows).execute(query).fetchall()
     by_sample = {sample: Estimate(*numbers) for sample, *numbers in found}
     return [by_sample.get(sample, Estimate(0)) for sample in range(len(samples))]
 

@@ -17,17 +17,22 @@ def mean_over_cases(rows: str, value: str, groups: Sequence[str], family: str) -
     means lie closer together than that.
     """
     by = ", ".join(groups)
+    # In steps, as DuckDB writes out an alias wherever it is used, and planning that takes longer than the query.
     return f"""
-    select {by}, n_cases, mean, {_lower("mean")} as low, 1 - {_lower("(1 - mean)")} as high from (
+    with families as (select {by}, count(*) as members, fsum({value}) as total from {rows} group by {by}, {family}),
+    sums as (
         select {by}, sum(members)::bigint as n_cases, round(fsum(total) / n_cases, 12) as mean,
-               pow(n_cases, 2) / sum(members * members) as n_families,
-               abs(fsum(total * total / members) / n_cases - mean * mean) as variance,
-               coalesce(variance * n_families / nullif((n_families - 1) * mean * (1 - mean), 0), 1) as spread,
-               4 * mean * (1 - mean) * n_families as evidence,
+               pow(n_cases, 2) / sum(members * members) as n_families, fsum(total * total / members) as squares
+        from families group by {by}),
+    spreads as (
+        select *, 4 * mean * (1 - mean) * n_families as evidence, abs(squares / n_cases - mean * mean) as variance,
+               coalesce(variance * n_families / nullif((n_families - 1) * mean * (1 - mean), 0), 1) as spread
+        from sums),
+    sizes as (
+        select {by}, n_cases, mean, 1 - mean as rest,
                n_families / least(1, (evidence * spread + {_PRIOR_CASES}) / (evidence + {_PRIOR_CASES})) as size
-        from (select {by}, count(*) as members, fsum({value}) as total from {rows} group by {by}, {family})
-        group by {by}
-    )"""
+        from spreads)
+    select {by}, n_cases, mean, {_lower("mean")} as low, 1 - {_lower("rest")} as high from sizes"""
 
 
 def _lower(p: str) -> str:

@@ -87,7 +87,7 @@ class History:
         mixed = {day for (day, _), rows in seen.items() if len(rows) > 1 or (rows[0]["n_trials"] and rows[0]["lumps"])}
         shares = [each.percentile / 100 for each in monitors.values()]
         limits = [limit for each in monitors.values() for limit in (each.alert_ms, each.target_ms or each.alert_ms)]
-        within = ", ".join(f"count(*) filter (duration_ms <= {limit!r})" for limit in limits)
+        within = ", ".join(f"count_if(duration_ms <= {limit!r})::bigint" for limit in limits)
         query = _LATENCY.format(
             columns=f"quantile_disc(duration_ms, {shares}) as percentiles, [{within}] as within",
             mixed=on_days(mixed),

@@ -136,6 +136,7 @@ def _environment(is_markdown: bool) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        bytecode_cache=jinja2.FileSystemBytecodeCache(),  # compiling takes longer than filling in a report
     )
     environment.filters |= {name: _or_nothing(format) for name, format in _FORMATS.items()} | {"plural": plural}
     helpers = (link, transcript.steps, transcript.timeline, transcript.picture)

@@ -1,12 +1,11 @@
 """A report on a range of days or on a run: one self-contained HTML file, or Markdown."""
 
 import base64
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from functools import cached_property
 from hashlib import sha256
 from importlib.resources import files
-from itertools import chain, zip_longest
 
 from markupsafe import Markup
 
@@ -19,7 +18,7 @@ from eval_pipeline.lake.label_tables import LABELS
 from eval_pipeline.lake.latest_report import LOCK, PATH
 from eval_pipeline.lake.model_tables import VERDICTS
 from eval_pipeline.lake.monitor_tables import ALERTS
-from eval_pipeline.lake.query import Row
+from eval_pipeline.lake.query import Row, on_days
 from eval_pipeline.lake.refresh import files_of, refresh
 from eval_pipeline.lake.tables import DAILY_SCORES, DAYS, SCORES, SESSIONS, TRANSCRIPTS, TURNS
 from eval_pipeline.lake.transcripts import Transcripts
@@ -27,12 +26,17 @@ from eval_pipeline.viewer.failures import stored_clusters
 from eval_pipeline.viewer.overview import Overview
 from eval_pipeline.viewer.render import render
 from eval_pipeline.viewer.runs import RunView
-from eval_pipeline.viewer.search import search
 from eval_pipeline.viewer.selection import Selection
 from eval_pipeline.viewer.transcript import Transcript, read_transcripts
 
 N_DAYS, N_TRANSCRIPTS = 14, 20
 _SHOWN = (SESSIONS, TURNS, TRANSCRIPTS, SCORES, DAILY_SCORES, DAYS, DIAGNOSES, CLUSTER_SESSIONS, ALERTS, LABELS)
+_NEWEST = """
+select day, session_id, evaluator,
+       row_number() over (partition by evaluator order by start_time desc, session_id desc) as place
+from (select distinct day, session_id, evaluator from scores where {where} and run is null and not passed)
+join (select session_id, start_time from sessions where {where}) using (session_id) qualify place <= $limit
+"""
 
 
 @dataclass
@@ -79,15 +83,16 @@ class Report:
             failed = ((case.session_id, run.trials[case.case_name]) for case in run.cases if case.session_id)
             return [trial for id, trials in failed for trial in trials if trial["session_id"] == id]
         assert self.overview
-        lists = (
-            search(
-                self.lake, replace(self.overview.selection, evaluator=name, status="failed"), None, self.n_transcripts
-            )
-            for name, trend in self.overview.trends.items()
-            if self.n_transcripts and trend.total["n_scored"] and trend.total["pass_rate"] < 1
+        trends, chosen = self.overview.trends, self.overview.selection
+        failing = (
+            [day for day, row in each.days.items() if row["n_scored"] and row["pass_rate"] < 1]
+            for each in trends.values()
         )
+        latest = on_days(day for days in failing for day in sorted(days, reverse=True)[: self.n_transcripts])
+        newest = chosen.rows(self.lake, _NEWEST.format(where=f"{chosen.where} and {latest}"), limit=self.n_transcripts)
         typical = [{"session_id": each["examples"][0], "day": each["example_day"]} for each in self.clusters]
-        return [*typical, *chain.from_iterable(zip_longest(*(each.sessions for each in lists)))]
+        order = {name: at for at, name in enumerate(trends)}
+        return [*typical, *sorted(newest, key=lambda row: (row["place"], order.get(row["evaluator"], 0)))]
 
 
 def build_report(
