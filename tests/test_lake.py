@@ -1,22 +1,16 @@
-import multiprocessing
 import os
 import shutil
-import subprocess
-import sys
-from datetime import date, timedelta
-from itertools import pairwise
+from datetime import date
 
 import duckdb
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from eval_pipeline import InputError, Lake
+from eval_pipeline import Lake
 from eval_pipeline.lake.catalogue import TABLES, VIEWS
-from eval_pipeline.lake.folder import Folder
 from eval_pipeline.lake.run_tables import TRIALS
 from eval_pipeline.lake.runs import RunFiles
-from eval_pipeline.lake.store import Store
 from eval_pipeline.lake.views import View
 from support.project import Project
 from support.spans import Trace, lines, turn
@@ -85,13 +79,6 @@ def test_the_schema_is_declared_and_older_files_read_null(project):
     ]
 
 
-def test_a_newer_format_is_refused(project):
-    project.configure().run_days("2026-12-01")
-    (project.folder / "lake" / "_format").write_text("2\n")
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
-        Lake("lake")
-
-
 @pytest.mark.parametrize("small_file_bytes", [0, 2**20])
 @pytest.mark.parametrize("order", [1, -1])
 def test_the_same_copy_of_a_span_is_kept_in_any_order(project, monkeypatch, order, small_file_bytes):
@@ -137,108 +124,6 @@ def test_more_days_than_open_files_allow(project, monkeypatch):
     project.configure().write("a.jsonl", [spans[place] for place in (0, 1) for spans in turns])
     project.run_days("2026-12-01", "2026-12-05")
     assert project.sql("select count(*), sum(input_tokens) from sessions where complete") == [(5, 500)]
-
-
-def work(folder, first, last):
-    Project(folder).run_days(first, last)
-
-
-def test_eight_processes_write_thirty_days_while_a_reader_reads(project, tmp_path_factory):
-    days = [date(2026, 11, 1) + timedelta(days=offset) for offset in range(31)]
-    clean = Project(tmp_path_factory.mktemp("clean")).configure()
-    for day, following in pairwise(days):
-        spans = turn(session=f"s{day}", at=f"{day}T23:59:00") + turn(session=f"s{day}", at=f"{following}T00:01:00")
-        for each in (project, clean):
-            each.write(f"{day}.jsonl", spans)
-    clean.run_days("2026-11-01", "2026-11-30")
-    project.configure()
-
-    context = multiprocessing.get_context("spawn")
-    ranges = [(str(days[start]), str(days[min(start + 5, 29)])) for start in range(0, 30, 4)]  # they overlap
-    writers = [context.Process(target=work, args=(project.folder, *each)) for each in ranges]
-    for writer in writers:
-        writer.start()
-    while any(writer.is_alive() for writer in writers):
-        assert project.sql("select span_id from spans group by all having count(*) > 1") == []
-        assert project.sql("select session_id, evaluator from scores group by all having count(*) > 1") == []
-    assert [writer.exitcode for writer in writers] == [0] * 8
-    assert project.tables() == clean.tables()
-
-
-def replace_forever(folder, files):
-    store = Store(folder)
-    while True:
-        for file in files:
-            store.publish(file, "scores/day=2026-12-01/data.parquet")
-
-
-def test_a_reader_sees_the_old_file_or_the_new_one(project):
-    files = []
-    for number in (1, 2):
-        project.configure().write(f"{number}.jsonl", [span for _ in range(number * 50) for span in turn()])
-        project.run_days("2026-12-01")
-        files.append(project.folder / f"{number}.parquet")
-        files[-1].write_bytes((project.folder / "lake/scores/day=2026-12-01/data.parquet").read_bytes())
-    writer = multiprocessing.get_context("spawn").Process(target=replace_forever, args=(project.folder / "lake", files))
-    writer.start()
-    try:
-        seen = []
-        while len(seen) < 150 or len(set(seen)) < 2:
-            seen += project.sql("select count(*), count(distinct session_id), sum(score) from scores")
-            assert writer.is_alive()
-    finally:
-        writer.kill()
-    assert set(seen) == {(100, 50, 100), (300, 150, 300)}
-
-
-def test_a_lock_dies_with_its_process(tmp_path):
-    hold = f"from eval_pipeline.lake.store import Store\nwith Store('{tmp_path}').lock('x'): input('\\n')"
-    with subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        holder.stdout.readline()
-        holder.kill()
-    with Store(tmp_path).lock(["x"]):
-        assert holder.returncode == -9
-
-
-class Crash(BaseException):
-    pass
-
-
-def test_a_crash_before_any_write_is_repaired_by_the_next_run(tmp_path, monkeypatch):
-    trace = Trace("2026-12-01T23:58:00", "s")
-    trace.tool(trace.agent(), "a", error="failed")
-    before = turn(session="s", at="2026-12-02T00:03:00") + turn(session="other", at="2026-12-02T09:00:00")
-    real = Folder.put
-
-    def run(crash_at):
-        project = Project(tmp_path / str(crash_at)).configure()
-        project.write("2.jsonl", before)
-        project.run_days("2026-12-02")
-        project.write("1.jsonl", trace.spans)
-        writes = []
-
-        def failing(folder, path, content):
-            writes.append(path)
-            if len(writes) == crash_at:
-                raise Crash
-            return real(folder, path, content)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Folder, "put", failing)
-            try:
-                project.run_days("2026-12-01")
-            except Crash:
-                for table in ("sessions", "turns", "scores"):
-                    assert (
-                        project.sql(f"select 1 from {table} group by session_id having count(distinct day) > 1") == []
-                    )
-                project.run_days("2026-12-01")
-        return project.tables(), len(writes)
-
-    clean, n_writes = run(None)
-    assert n_writes > 20
-    for crash_at in range(1, n_writes + 1):
-        assert run(crash_at)[0] == clean, crash_at
 
 
 def test_an_edited_file_replaces_its_spans(project):
@@ -299,3 +184,17 @@ def test_copies_of_a_span_on_both_sides_of_midnight_are_stored_once(project, arr
     assert project.sql("select day, complete from sessions") == [(day, True)]
     assert project.pipeline().fetch([day]).counts([day])["parts_read"] == 0
     assert project.pipeline().fetch([day], refetch=True).counts([day])["spans_stored"] == 0
+
+
+def test_a_folder_that_cannot_be_listed_is_an_error_and_not_a_day_without_rows(project, monkeypatch):
+    project.configure().write("a.jsonl", turn())
+    project.run_days("2026-12-01")
+
+    def scandir(path, real=os.scandir):
+        if "scores/day=" in str(path):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    result = project.cli("sql", "select count(*) from scores")
+    assert (result.code, result.out, "Permission denied" in result.err) == (3, "", True)

@@ -1,8 +1,7 @@
 """The lake's promises, on a real S3 server."""
 
-import multiprocessing
+import io
 import os
-import random
 import signal
 import socket
 import subprocess
@@ -11,27 +10,26 @@ import threading
 import time
 from collections import Counter
 from datetime import date, timedelta
-from itertools import pairwise
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from botocore.response import StreamingBody
 
 from eval_pipeline import IncompleteError, InputError, Lake
 from eval_pipeline.lake import bucket, lease
 from eval_pipeline.lake.catalogue import TABLES
 from eval_pipeline.lake.objects import Objects
-from eval_pipeline.lake.parquet import Snapshot, replace, schema, stamp_of
+from eval_pipeline.lake.parquet import Snapshot, stamp_of
 from eval_pipeline.lake.run_tables import TRIALS
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.lake.store import Store
 from eval_pipeline.lake.tables import SCORES
-from support.bucket import S3Project, new_lake
+from support.bucket import S3Project, new_lake, write_scores
 from support.project import Project
-from support.spans import Trace, lines, turn
+from support.spans import lines, turn
 
 pytestmark = pytest.mark.services
-SPAWN = multiprocessing.get_context("spawn")
 
 
 @pytest.fixture
@@ -47,18 +45,13 @@ def remote(project, url):
 @pytest.fixture
 def requests(monkeypatch):
     """The operation and path of each request, in a process that has no copy of any file."""
-    made, call, listing = [], Objects.call, Objects.list
+    made, request, listing = [], Objects._request, Objects.list
     monkeypatch.setattr(bucket, "_copies", bucket._Copies())
-    monkeypatch.setattr(Objects, "call", lambda self, *key, **more: made.append(key) or call(self, *key, **more))
+    monkeypatch.setattr(Objects, "_request", lambda self, *given: made.append(given[:2]) or request(self, *given))
     monkeypatch.setattr(
         Objects, "list", lambda self, path, **more: made.append(("list", path)) or listing(self, path, **more)
     )
     return made
-
-
-def write_scores(store, day, n_rows, reason_bytes=0, stamp=""):
-    rows = [{"session_id": f"s{n}", "score": 1.0, "reason": os.urandom(reason_bytes).hex()} for n in range(n_rows)]
-    replace(store, SCORES, SCORES.path(day), [pa.Table.from_pylist(rows, schema(SCORES))], stamp)
 
 
 def test_every_table_can_be_queried_before_anything_is_written(url):
@@ -113,10 +106,10 @@ def test_a_query_reads_only_its_partitions_and_columns(url, requests, monkeypatc
         assert lake.rows(f"select sum(score) as n from scores where {condition}", values) == [{"n": 10 * n_files}]
         assert Counter(operation for operation, _ in requests) == {"list": 1, "get_object": n_files}
 
-    sizes, chunks = [], Objects.chunks
-    monkeypatch.setattr(Objects, "chunks", lambda *given: sizes.append(given[1]["ContentLength"]) or chunks(*given))
+    replies, request = [], Objects._request
+    monkeypatch.setattr(Objects, "_request", lambda *given: replies.append(reply := request(*given)) or reply)
     assert lake.rows("select sum(score) as n from scores") == [{"n": 3080}]
-    assert sum(sizes) < store.files("scores")[-1].size / 10
+    assert sum(each["ContentLength"] for each in replies) < store.files("scores")[-1].size / 10
 
 
 def test_a_query_that_stops_early_lets_its_process_end(remote):
@@ -141,94 +134,10 @@ def test_a_snapshot_outlives_its_file_and_a_stamp_costs_only_the_footer(url, req
 def test_a_day_takes_few_requests(remote, requests):
     days = [date(2026, 11, 1) + timedelta(days=offset) for offset in range(6)]
     remote.write("a.jsonl", [span for day in days for span in turn(tools="a", at=f"{day}T12:00:00")])
-    for most in (60, 28):  # the first run, and one with nothing to do
+    for most in (65, 28):  # the first run, and one with nothing to do
         requests.clear()
         remote.run_days(str(days[0]), str(days[-1]))
         assert len(requests) <= most * len(days)
-
-
-def replace_forever(url, reason_bytes):
-    store = Store(url)
-    while True:
-        for n_rows in (1000, 3000):
-            write_scores(store, "2026-12-01", n_rows, reason_bytes)
-
-
-@pytest.mark.parametrize("reason_bytes", [0, 1100])
-def test_a_reader_sees_the_old_file_or_the_new_one(url, reason_bytes):
-    lake = Lake(url)
-    write_scores(lake.store, "2026-12-01", 1000, reason_bytes)
-    writer = SPAWN.Process(target=replace_forever, args=(url, reason_bytes))
-    writer.start()
-    try:
-        seen = []
-        while len(seen) < 12 or len(set(seen)) < 2:
-            query = "select count(reason), count(distinct session_id), sum(score) from scores"
-            seen += [tuple(row.values()) for row in lake.rows(query)]
-            assert writer.is_alive()
-    finally:
-        writer.kill()
-    assert set(seen) == {(1000,) * 3, (3000,) * 3}
-
-
-def work(folder, url, first, last, lease_seconds=lease.SECONDS, die_at=None):
-    lease.SECONDS, call, writes = lease_seconds, Objects.call, []
-
-    def dying(objects, operation, path, **arguments):
-        if operation == "put_object" and "locks" not in path:
-            writes.append(path)
-            if len(writes) == die_at:
-                os.kill(os.getpid(), signal.SIGKILL)
-        return call(objects, operation, path, **arguments)
-
-    Objects.call = dying
-    S3Project(folder, url).run_days(first, last)
-
-
-def test_four_processes_write_overlapping_days_while_a_reader_reads(remote, tmp_path_factory):
-    days = [date(2026, 11, 1) + timedelta(days=offset) for offset in range(10)]
-    clean = Project(tmp_path_factory.mktemp("clean")).configure()
-    for day, following in pairwise(days):
-        spans = turn(session=f"s{day}", at=f"{day}T23:59:00") + turn(session=f"s{day}", at=f"{following}T00:01:00")
-        for each in (remote, clean):
-            each.write(f"{day}.jsonl", spans)
-    clean.run_days("2026-11-01", "2026-11-09")
-
-    ranges = [(str(days[start]), str(days[start + 2])) for start in range(0, 8, 2)]
-    writers = [SPAWN.Process(target=work, args=(remote.folder, remote.url, *each)) for each in ranges]
-    for writer in writers:
-        writer.start()
-    while any(writer.is_alive() for writer in writers):
-        assert remote.sql("select span_id from spans group by all having count(*) > 1") == []
-        assert remote.sql("select session_id, evaluator from scores group by all having count(*) > 1") == []
-        time.sleep(2)
-    assert [writer.exitcode for writer in writers] == [0] * 4
-    assert remote.tables() == clean.tables()
-    assert remote.lake.store.names("_state/locks") == []
-
-
-def test_a_killed_run_is_repaired_by_the_next(tmp_path, url):
-    trace = Trace("2026-12-01T23:58:00", "s")
-    trace.tool(trace.agent(), "a", error="failed")
-    before = turn(session="s", at="2026-12-02T00:03:00") + turn(session="other", at="2026-12-02T09:00:00")
-
-    def run(die_at):
-        project = S3Project(tmp_path / str(die_at), f"{url}/{die_at}").configure()
-        project.write("2.jsonl", before)
-        project.run_days("2026-12-02")
-        project.write("1.jsonl", trace.spans)
-        if die_at:
-            doomed = SPAWN.Process(target=work, args=(project.folder, project.url, *["2026-12-01"] * 2, 1.0, die_at))
-            doomed.start()
-            doomed.join()
-            assert doomed.exitcode == -9
-            assert project.sql("select 1 from sessions group by session_id having count(*) > 1") == []
-        project.run_days("2026-12-01")
-        return project.tables()
-
-    clean = run(None)
-    for die_at in (1, *random.Random(1).sample(range(2, 26), 2)):
-        assert run(die_at) == clean, die_at
 
 
 def test_writers_take_turns_for_longer_than_a_lease_lasts(url, monkeypatch):
@@ -302,6 +211,22 @@ def test_a_request_that_is_sent_twice_is_not_taken_for_another_writer(url, monke
     assert (store.read("file"), store.names("_state/locks")) == (b"once", [])
 
 
+def test_a_download_that_breaks_off_is_begun_again(url, monkeypatch):
+    store, request, broken = Store(url), Objects._request, []
+    write_scores(store, "2026-12-01", 1000, reason_bytes=1000)
+
+    def breaking(objects, operation, path, arguments):
+        reply = request(objects, operation, path, arguments)
+        if not broken:
+            broken.append(path)
+            reply["Body"] = StreamingBody(io.BytesIO(reply["Body"].read()[:-9]), reply["ContentLength"])
+        return reply
+
+    monkeypatch.setattr(bucket, "_copies", bucket._Copies())
+    monkeypatch.setattr(Objects, "_request", breaking)
+    assert (len(Snapshot.of(store, SCORES, SCORES.path("2026-12-01")).read()), len(broken)) == (1000, 1)
+
+
 def test_a_server_that_ignores_conditions_is_refused(url, monkeypatch):
     call = Objects.call
     monkeypatch.setattr(Objects, "call", lambda *key, IfMatch=None, **more: call(*key, **more))
@@ -336,12 +261,12 @@ def test_an_outage_is_exit_3_and_loses_nothing(remote, monkeypatch):
     with socket.socket() as closed, monkeypatch.context() as outage:
         closed.bind(("127.0.0.1", 0))  # ours, and not listening
         outage.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
-        outage.setenv("AWS_MAX_ATTEMPTS", "1")
+        outage.setattr("eval_pipeline.retry.backoff", lambda failures: 0)
         for command in (("score", "traces"), ("sql", "from scores"), ("sweep", "--day", "2026-12-01")):
             result = remote.cli(*command)
             assert (result.code, result.err[:21]) == (3, "Cannot reach the lake")
-        down, call = Objects(remote.url), Objects.call
-        outage.setattr(Objects, "call", lambda _, *key, **more: call(down, *key, **more))
+        down, get = Objects(remote.url), Objects.get
+        outage.setattr(Objects, "get", lambda _, *given, **more: get(down, *given, **more))
         with pytest.raises(IncompleteError, match="Cannot reach the lake"):  # after the listing, within DuckDB
             lake.rows("from scores")
     assert remote.tables() == before

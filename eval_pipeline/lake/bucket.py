@@ -5,7 +5,9 @@ import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -47,12 +49,11 @@ class Bucket:
 
     def read(self, path: str) -> bytes | None:
         try:
-            reply = self.objects.call("get_object", path)
+            etag, content = self.objects.get(path, lambda reply, chunks: (reply["ETag"], b"".join(chunks)))
         except Refused:
-            self._saw(path, None)
-            return None
-        self._saw(path, reply["ETag"])
-        return b"".join(self.objects.chunks(reply))
+            etag = content = None
+        self._saw(path, etag)
+        return content
 
     def open(self, path: str, footer_only: bool) -> pa.NativeFile | None:
         """While a thread holds a lock, it asks for each file of a table only once."""
@@ -64,17 +65,20 @@ class Bucket:
         if footer_only:
             arguments["Range"] = f"bytes=-{_FOOTER_BYTES}"
         try:
-            reply = self.objects.call("get_object", path, **arguments)
+            file = self.objects.get(path, partial(self._take, path), **arguments)
         except Refused as refusal:
             self._saw(path, etag if refusal.unchanged else None)
             return copy if refusal.unchanged else None
+        return self.open(path, footer_only=False) if file is None else file
+
+    def _take(self, path: str, reply: Any, chunks: Iterator[bytes]) -> pa.NativeFile | None:
+        """None if this is the end of a file, and too short to hold its footer."""
         self._saw(path, reply["ETag"])
-        chunks = self.objects.chunks(reply)
         if reply.get("ContentRange", "bytes 0-").startswith("bytes 0-"):
             return _copies.add(f"{self.root}/{path}", reply["ETag"], chunks, reply["ContentLength"])
         tail = b"".join(chunks)
         fits = int.from_bytes(tail[-8:-4], "little") + 8 <= len(tail)  # a Parquet file ends with its footer's size
-        return pa.BufferReader(tail) if fits else self.open(path, footer_only=False)
+        return pa.BufferReader(tail) if fits else None
 
     def put(self, path: str, content: bytes | Path) -> None:
         if isinstance(content, bytes):

@@ -92,9 +92,8 @@ class Scan:
         return Snapshot(table, pq.ParquetFile(source, metadata=footer, pre_buffer=False)).group(number, columns)
 
     def _get(self, file: File, *bounds: int) -> bytes:
-        objects = self._bucket.objects
         part = {"Range": f"bytes={bounds[0]}-{bounds[1] - 1}"} if bounds else {}
-        return b"".join(objects.chunks(objects.call("get_object", file.path, IfMatch=file.version, **part)))
+        return self._bucket.objects.get(file.path, lambda _, chunks: b"".join(chunks), IfMatch=file.version, **part)
 
 
 class _Dataset(ds.FileSystemDataset):  # type: ignore[misc]

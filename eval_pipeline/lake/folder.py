@@ -26,7 +26,7 @@ class Folder:
 
     def files(self, folder: str) -> Iterator[tuple[str, int, str]]:
         top = len(str(self.root)) + 1
-        for parent, _, names in os.walk(self.root / folder):
+        for parent, _, names in os.walk(self.root / folder, onerror=_unless_absent):
             for name in names:
                 with suppress(FileNotFoundError):
                     if name.endswith(".parquet"):
@@ -34,8 +34,11 @@ class Folder:
                         stat = os.stat(path)  # noqa: PTH116 - several times faster than pathlib on a large lake
                         yield path[top:], stat.st_size, f"{stat.st_mtime_ns}-{stat.st_ino}"
 
-    def names(self, folder: str) -> Iterator[str]:
-        return (path.name for path in (self.root / folder).glob("*"))
+    def names(self, folder: str) -> list[str]:
+        try:
+            return [path.name for path in (self.root / folder).iterdir()]
+        except FileNotFoundError:
+            return []
 
     def read(self, path: str) -> bytes | None:
         try:
@@ -95,3 +98,9 @@ class Folder:
             with suppress(FileNotFoundError):
                 if time.time() - staged.stat().st_mtime >= after_seconds:
                     staged.unlink()
+
+
+def _unless_absent(error: OSError) -> None:
+    """A folder that cannot be listed must not pass for an empty one."""
+    if not isinstance(error, FileNotFoundError):
+        raise error

@@ -48,13 +48,13 @@ class Lease:
 
     def __exit__(self, failure: object, *_: object) -> None:
         self._released.set()
-        try:
-            self.check()  # so that a caller never goes on as if all its writes had stood
-            with self._renewing, suppress(Refused):
-                self._objects.call("delete_object", self._path, IfMatch=self._etag)
-        except PipelineError:
-            if failure is None:
-                raise
+        if failure:  # Ctrl-C must not wait for a server that is away, and the lease runs out by itself
+            with suppress(Refused, PipelineError):
+                self._objects.call("delete_object", self._path, once=True, IfMatch=self._etag)
+            return
+        self.check()  # so that a caller never goes on as if all its writes had stood
+        with self._renewing, suppress(Refused):
+            self._objects.call("delete_object", self._path, IfMatch=self._etag)
 
     def check(self) -> None:
         """Raises unless nobody else can have held the lock since it was taken."""

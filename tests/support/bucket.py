@@ -1,5 +1,6 @@
 """A project whose lake is on a real S3 server, and every byte of a lake."""
 
+import os
 import uuid
 
 import pyarrow as pa
@@ -7,6 +8,8 @@ import pyarrow.parquet as pq
 
 from eval_pipeline import Lake, aws
 from eval_pipeline.config import load_config
+from eval_pipeline.lake.parquet import replace, schema
+from eval_pipeline.lake.tables import SCORES
 from support.project import Project
 
 
@@ -30,6 +33,11 @@ class S3Project(Project):
     @property
     def lake(self):
         return Lake(load_config(self.folder / "evals.yaml").lake_path)
+
+
+def write_scores(store, day, n_rows, reason_bytes=0, stamp=""):
+    rows = [{"session_id": f"s{n}", "score": 1.0, "reason": os.urandom(reason_bytes).hex()} for n in range(n_rows)]
+    replace(store, SCORES, SCORES.path(day), [pa.Table.from_pylist(rows, schema(SCORES))], stamp)
 
 
 def everything(store):
