@@ -1,16 +1,15 @@
 """Which session a span ends up in, and on which day."""
 
 import json
-import tempfile
+import random
 from datetime import date
-from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from eval_pipeline.stages import gather
+from support.damage import seeds
 from support.project import Project
+from support.same_lake import Reader, content
 from support.spans import Trace, lines, request, turn
 
 SESSIONS = "select day::varchar, session_id, n_turns from sessions order by all"
@@ -190,25 +189,23 @@ def clean_tables(tmp_path_factory):
         ("a~2026-12-09", 1),
         ("b", 3),
     ]
-    return project.tables()
+    return content(project.lake)
 
 
-@settings(max_examples=12)
-@given(
-    st.permutations(HISTORY + HISTORY[::4]),
-    st.lists(st.tuples(st.integers(1, 12), st.integers(1, 9)), min_size=1, max_size=4),
-)
-def test_any_order_split_or_repetition_gives_the_same_tables(clean_tables, spans, deliveries):
-    with tempfile.TemporaryDirectory() as folder:
-        project = Project(Path(folder)).configure()
-        for number, (size, day) in enumerate(deliveries):
-            project.write(f"{number}.jsonl", lines(spans[:size]))
-            spans = spans[size:]
-            project.run_days(str(date(2026, 12, max(day - 3, 1))), str(date(2026, 12, day)))
-            assert project.sql("select session_id from sessions group by all having count(*) > 1") == []
-        project.write("rest.jsonl", spans)
-        project.run_days("2026-12-01", "2026-12-09")
-        assert project.tables() == clean_tables
+@pytest.mark.parametrize("seed", seeds(3))
+def test_any_order_split_or_repetition_gives_the_same_tables(project, clean_tables, seed):
+    rng, reader = random.Random(seed), Reader(project.configure().folder / "lake")
+    spans = HISTORY + rng.choices(HISTORY, k=8)
+    rng.shuffle(spans)
+    for number in range(rng.randint(1, 4)):
+        size, day = rng.randint(1, 12), rng.randint(1, 9)
+        project.write(f"{number}.jsonl", spans[:size])
+        del spans[:size]
+        project.run_days(str(date(2026, 12, max(day - rng.randint(0, 3), 1))), str(date(2026, 12, day)))
+        reader.look()
+    project.write("rest.jsonl", spans)
+    project.run_days("2026-12-01", "2026-12-09")
+    assert content(project.lake) == clean_tables
 
 
 def test_one_session_that_cannot_be_mapped_does_not_stop_its_day(project):

@@ -29,8 +29,12 @@ _KEYS = {
 
 def content(lake):
     """The sorted rows of each table that has any, for a `Lake` in a folder or on S3."""
-    names = [table.name for table in TABLES if lake.store.files(table.name)]
-    found = {name: lake.rows(f"select {_TIMELESS.get(name, '*')} from {name} order by all") for name in names}
+    names = {table.name for table in TABLES}.intersection(lake.store.names(""))
+    lists = [
+        f"(select list(each order by each) from (select {_TIMELESS.get(name, '*')} from {name}) each) as {name}"
+        for name in names
+    ]
+    (found,) = lake.rows(f"select {', '.join(lists)}") if lists else [{}]
     return {name: rows for name, rows in found.items() if rows}
 
 
@@ -57,16 +61,17 @@ class Reader:
         if self._failure:
             raise self._failure
         if kind is None:
-            self._look()
+            self.look()
 
     def _watch(self):
         try:
             while not self._done.wait(self._pause):
-                self._look()
+                self.look()
         except Exception as error:
             self._failure = error
 
-    def _look(self):
+    def look(self):
+        """Reads once, now."""
         if (files := self._files()) == list(self._keys):
             return
         keys = {file: self._keys[file] if file in self._keys else self._read(file.path) for file in files}

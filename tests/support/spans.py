@@ -117,16 +117,3 @@ def read(data):
 
 def session_of(spans, prices=None):
     return map_session("s", read(lines(spans)), prices or {})
-
-
-def scrambled(value, rng):
-    """Some values, inside JSON strings too, swapped for ones of another type."""
-    if rng.random() < 0.02:
-        return rng.choice([None, 0, 1.5, True, "", [], {}, [[]], [{}], {"role": "user"}, {"type": []}, 10**30])
-    if isinstance(value, dict):
-        return {key: scrambled(each, rng) for key, each in value.items()}
-    if isinstance(value, list):
-        return [scrambled(each, rng) for each in value]
-    if isinstance(value, str) and value.startswith(('{"', '[{"')):
-        return json.dumps(scrambled(json.loads(value), rng))
-    return value
