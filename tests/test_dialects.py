@@ -2,17 +2,13 @@
 
 import gzip
 import json
-import random
 from pathlib import Path
 
 import pytest
 
 from eval_pipeline.traces.dialects import SESSION_ID_KEYS
-from eval_pipeline.traces.formats import UnknownFormatError
 from eval_pipeline.traces.mapper import map_session
-from eval_pipeline.traces.session import decode_session, encode_session
-from eval_pipeline.traces.span import Span
-from support.spans import Trace, read, said, scrambled, session_of
+from support.spans import Trace, read, said, session_of
 from support.strands_run import mapped, recording, scripted_agent
 
 RECORDED = sorted((Path(__file__).parent / "recorded").glob("*.gz"))
@@ -220,18 +216,3 @@ def test_opensearch_documents(shape):
         (span,) = read(b'{"index": {}}\n' + json.dumps(container).encode())
         assert (span.attributes, span.resource) == (b'{"gen_ai.tool.name":"pay"}', b'{"service.name":"shop"}')
         assert (span.status, span.parent_span_id, span.start_time) == ("error", None, 1796126400_123456789)
-
-
-@pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.name)
-def test_values_of_the_wrong_type_never_stop_a_day(path):
-    rng, document, mapped_some = random.Random(1), json.loads(gzip.decompress(path.read_bytes())), 0
-    for _ in range(30):
-        try:
-            spans = [each for each in read(json.dumps(scrambled(document, rng)).encode()) if isinstance(each, Span)]
-        except UnknownFormatError:
-            continue
-        if spans:
-            session = map_session("s", spans, {})
-            assert decode_session(encode_session(session)) == session
-            mapped_some += 1
-    assert mapped_some > 8

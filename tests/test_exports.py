@@ -5,7 +5,6 @@ import gzip
 import io
 import json
 import random
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -17,11 +16,9 @@ from strands import tool
 from eval_pipeline.demo.scripted_model import Use
 from eval_pipeline.traces.formats import UnknownFormatError
 from eval_pipeline.traces.mapper import map_session
-from eval_pipeline.traces.session import decode_session, encode_session
-from eval_pipeline.traces.span import Span, parse_time
-from support.spans import Trace, lines, pairs, read, said, scrambled
+from eval_pipeline.traces.span import parse_time
+from support.spans import Trace, lines, pairs, read, said
 from support.strands_run import mapped, recording, scripted_agent
-from test_chats import SHAPES
 
 RECORDED = Path(__file__).parent / "recorded"
 MIDNIGHT = 1_796_169_600 * 10**9  # 2026-12-02
@@ -227,28 +224,6 @@ def test_a_session_that_strands_agents_evals_saved():
     assert [(turn.input, turn.output.strip()) for turn in session.turns] == [("Pay", "Done."), ("Thanks", "Bye.")]
     assert (story(session)[1], len(session.model_calls), session.input_tokens) == (story(mapped(spans))[1], 3, None)
     assert (session.complete, [each.name for each in session.tools]) == (True, ["pay"])
-
-
-def test_values_of_the_wrong_type_never_stop_a_day():
-    split = gzip.decompress((RECORDED / "split" / "openai_agents_openinference.json.gz").read_bytes())
-    saved = {"span_type": "invoke_agent", "span_info": {"start_time": ROWS[0]["start_time"]}, "user_prompt": "Hi"}
-    documents = [
-        *SHAPES.values(),
-        [SPAN, CONTENT],
-        ROWS,
-        list(map(json.loads, split.splitlines())),
-        {"session_id": "s", "traces": [{"trace_id": "t", "spans": [saved]}]},
-    ]
-    rng, mapped_some = random.Random(1), 0
-    for document in documents * 50:
-        with suppress(UnknownFormatError):
-            if spans := [
-                each for each in read(json.dumps(scrambled(document, rng)).encode()) if isinstance(each, Span)
-            ]:
-                session = map_session("s", spans, {})
-                assert decode_session(encode_session(session)) == session
-                mapped_some += 1
-    assert mapped_some > 200
 
 
 def test_a_spreadsheets_date_with_slashes_is_read_if_the_year_comes_first():

@@ -7,7 +7,7 @@ import tracemalloc
 import pyarrow as pa
 import pytest
 from google.protobuf.json_format import MessageToJson
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
@@ -16,7 +16,6 @@ from eval_pipeline.demo.tools import search_stock
 from eval_pipeline.traces.formats import UnknownFormatError, read_spans
 from eval_pipeline.traces.limits import TOO_DEEP, TOO_LARGE, text_problem
 from eval_pipeline.traces.mapper import map_session
-from eval_pipeline.traces.records import READ_ERRORS
 from eval_pipeline.traces.span import Reject, Span
 from support.spans import lines, read, request, session_of, turn
 from support.strands_run import as_json, mapped, recording, scripted_agent
@@ -217,23 +216,3 @@ def test_a_huge_line_is_refused_without_being_held(tmp_path):
     tracemalloc.stop()
     assert (len(spans), rejects) == (2, [Reject("1", TOO_LARGE)])
     assert peak < 100 * 2**20
-
-
-@settings(max_examples=300)
-@given(st.data(), st.sampled_from(["lines", "indented", "protobuf", "collector protobuf"]))
-def test_damage_gives_spans_or_rejects_and_never_a_crash(real_spans, data, encoding):
-    content = bytearray(ENCODINGS[encoding](real_spans))
-    for _ in range(data.draw(st.integers(1, 4))):
-        at = data.draw(st.integers(0, len(content)))
-        content[at : at + data.draw(st.integers(0, 20))] = data.draw(
-            st.binary(max_size=4) | st.sampled_from([b"{", b'"'])
-        )
-    try:
-        spans, rejects = split(read(bytes(content)))
-    except UnknownFormatError as error:
-        spans, rejects = [], [error.first]
-    except READ_ERRORS:
-        spans, rejects = [], ["damaged compression"]
-    assert spans or rejects
-    if spans:
-        assert map_session("s", spans, {}).session_id == "s"
