@@ -165,7 +165,7 @@ def main() -> None:
         yearly("Small versions, pooled", pooled_false_alarms, up_to=40),
         yearly("288 looks a day", live_false_alarms),
     ]
-    table((f"False alarms in {options.years} years", *columns), rows)
+    table((f"False alarms in {options.years * 365:,} days", *columns), rows)
     rows = [(name.capitalize(), *(caught(volume, fault) for volume in volumes)) for name, fault in FAULTS.items()]
     table((f"Of {options.runs} bad releases, caught in a day, and in a week", *columns), rows)
 

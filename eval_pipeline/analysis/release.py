@@ -8,6 +8,7 @@ import msgspec
 from eval_pipeline.analysis.gate import Decision, decide
 from eval_pipeline.analysis.gate_settings import GateSettings
 from eval_pipeline.config import Config
+from eval_pipeline.errors import InputError, suggest
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.settings import validate
 
@@ -18,13 +19,11 @@ def decide_as_configured(
     """By the suite's gate as it is configured now, or else as the run recorded it, with any `changes` to its keys."""
     lake = config.open_lake()
     record = RunFiles(lake.store, run).record()
-    own = config.suites.get(record["suite"])
-    if suite is not None:
-        from eval_pipeline.suites.suite import Suite
-
-        gate = Suite.configured(config, suite).settings.gate.model_dump(exclude_unset=True)
-    elif own and "gate" in own.model_fields_set:
-        with config.using("suites", record["suite"], "gate"):
+    if suite is not None and suite not in config.suites:
+        raise InputError(f"There is no suite '{suite}'. {suggest(suite, config.suites)}")
+    own = config.suites.get(name := suite or record["suite"])
+    if own and (suite or "gate" in own.model_fields_set):
+        with config.using("suites", name, "gate"):
             gate = own.gate.model_dump(exclude_unset=True)
     else:
         gate = msgspec.json.decode(record["settings"] or "{}").get("gate") or {}

@@ -17,7 +17,6 @@ from eval_pipeline.lake.run_tables import CASES, TRIALS
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.lake.simulation_tables import FAULT_DROPS
 from eval_pipeline.lake.tables import SCORES
-from eval_pipeline.plain_text import some as some
 
 IMPORTED = "imported"  # the `kind` of a run that another harness made
 SATURATED_AT = 0.95
