@@ -31,7 +31,7 @@ Change = Callable[[pa.Table], pa.Table]
 _FOLDERS = "_folders"  # the working folders of trials, as SESSION_ID.tar.gz
 _LOCKS = {"spans": "spans-{}", "labels": "labels-{}", "fetches": "fetches-{}", INDEX.name: "index-{}"}
 JOURNALS = (VERDICTS.name, REPLIES.name)  # each has one lock, of its own name
-_LOCKS |= {name: name for name in JOURNALS}
+_LOCKS |= {name: name for name in JOURNALS} | {"label_samples": "label-samples", "calibrations": "calibrations"}
 
 
 class Eraser:

@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 # Days are placed together, which is quicker than one by one, up to these bounds on memory and open locks.
 _GROUP_DAYS = 32
-_GROUP_BYTES = 256 * 2**20
+_GROUP_BYTES = 64 * 2**20
 _NONE = -1  # which no digest is
 
 

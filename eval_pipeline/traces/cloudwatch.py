@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from eval_pipeline.traces.logs import holds_content, log_row
 from eval_pipeline.traces.lost import reject
-from eval_pipeline.traces.span import Reject, Span, parse_id, parse_status, parse_time, with_flags
+from eval_pipeline.traces.span import Reject, Span, one_line, parse_id, parse_status, parse_time, with_flags
 from eval_pipeline.traces.surrogates import mend_surrogates
 
 # The keys under which dumps hold a log event's text.
@@ -123,13 +123,6 @@ def _ids(record: _Record) -> tuple[str, str]:
     return trace_id, span_id
 
 
-def _object(data: Raw) -> bytes:
-    text = bytes(data)
-    if not text.startswith((b"{", b"null")):
-        raise ValueError("its attributes are not an object")
-    return b"{}" if text == b"null" else text.replace(b"\n", b" ")
-
-
 def _span(record: _Record) -> Span:
     status, end = record.status or _Status(), record.end_time_unix_nano
     return Span(
@@ -141,8 +134,8 @@ def _span(record: _Record) -> Span:
         parse_status(status.code),
         status.message or None,
         record.scope.name if record.scope else None,
-        _object(record.resource.attributes) if record.resource else b"{}",
-        with_flags(_object(record.attributes), record.name, record.flags),
+        one_line(record.resource.attributes) if record.resource else b"{}",
+        with_flags(one_line(record.attributes), record.name, record.flags),
         bytes(record.events),
     )
 
@@ -154,6 +147,6 @@ def _content(record: _Record) -> list[Span | Reject]:
     if not holds_content(name, _decode_fields(record.body) if has_body else ()):
         return []
     time = parse_time(record.time_unix_nano or record.observed_time_unix_nano or 0)
-    resource = _object(record.resource.attributes) if record.resource else b"{}"
+    resource = one_line(record.resource.attributes) if record.resource else b"{}"
     fields = record.body if has_body else attributes
     return [log_row(*_ids(record), time, name, fields, resource, attributes.get("session.id"))]

@@ -1,7 +1,8 @@
 """What a session's spans leave out or repeat, which only shows once all its turns are known."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from eval_pipeline.times import to_datetime
 from eval_pipeline.traces.logs import LOG_SCOPE
@@ -24,11 +25,12 @@ def unread_turns(traces: Sequence[Trace]) -> list[Turn]:
     """An incomplete turn for each unknown trace that may be one, so that no other turn is judged in its place."""
     known = [steps for steps, work in traces if work]
     entrances = {steps[0].span.name for steps in known}
-    periods = [(steps[0].span.start_time, max(step.span.end_time or 0 for step in steps)) for steps in known]
+    starts = [steps[0].span.start_time for steps in known]
+    busy_until = [0, *accumulate((max(step.span.end_time or 0 for step in steps) for steps in known), max)]
     turns = []
     for steps, _ in filter(is_unknown, traces) if known else ():
         first = steps[0].span
-        during_a_turn = any(start <= first.start_time < end for start, end in periods)
+        during_a_turn = first.start_time < busy_until[bisect_right(starts, first.start_time)]
         # Such as a call that fetches the history or sends feedback, unless it came in the way that turns do.
         ordinary = first.name not in entrances and all(map(_is_service_call, steps))
         if not during_a_turn and not ordinary:
@@ -54,15 +56,21 @@ def awaited_spans(steps: list[Step]) -> list[Reject]:
 def mark_lost(turns: list[Turn], steps: list[Step], rejects: Sequence[Reject]) -> None:
     """Makes incomplete the turns that a rejected record may have belonged to, unless it was only a copy."""
     span_ids, trace_ids = {step.span.span_id for step in steps}, {step.span.trace_id for step in steps}
-    for each in rejects:
-        if not turns or (each.span_ids and span_ids.issuperset(each.span_ids)):
+    with_turns, last_start = {turn.trace_id for turn in turns}, max(step.span.start_time for step in steps)
+    damaged: set[str] = set()
+    all_damaged = False
+    for each in rejects if turns else ():
+        if each.span_ids and span_ids.issuperset(each.span_ids):
             continue
         if trace_ids.isdisjoint(each.trace_ids):  # a whole trace, whose time is unknown: it may be the last
-            trace_id = each.trace_ids[0] if each.trace_ids else ""
-            if all(turn.trace_id != trace_id for turn in turns):
-                turns.append(_unread(trace_id, max(step.span.start_time for step in steps)))
-            continue
-        for turn in [turn for turn in turns if turn.trace_id in each.trace_ids] or turns:
+            if (trace_id := each.trace_ids[0] if each.trace_ids else "") not in with_turns:
+                with_turns.add(trace_id)
+                turns.append(_unread(trace_id, last_start))
+        else:
+            damaged.update(each.trace_ids)
+            all_damaged = all_damaged or with_turns.isdisjoint(each.trace_ids)
+    for turn in turns:
+        if all_damaged or turn.trace_id in damaged:
             turn.complete = False
 
 

@@ -1,6 +1,7 @@
 """Decides which steps of a session make up each turn."""
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -61,9 +62,7 @@ def _split(steps: list[Step]) -> list[TurnSteps]:
         return [TurnSteps(tops[0], steps)]
 
     agents = [step for step in tops if step.kind == "agent"]
-    for step in tops:
-        if step.missing_parent:  # a span between it and its agent was lost or filtered out
-            step.above = next((agent for agent in reversed(agents) if _adopts(agent, step)), None)
+    _adopt_orphans(tops, agents)
     roots = [agent for agent in agents if agent.above is None]
     loose = [step for step in tops if step.above is None and step.kind != "agent"]
     headless = [step for step in loose if step.missing_parent or _needs_agent(step)]
@@ -107,12 +106,20 @@ def _needs_agent(step: Step) -> bool:
     return step.kind == "model" and step.dialect.traces_everything
 
 
+def _adopt_orphans(tops: list[Step], agents: list[Step]) -> None:
+    """Where a span between a step and its agent was lost or filtered out, the agent is the last one running."""
+    waiting, running = deque(agents), list[Step]()
+    for orphan in (step for step in tops if step.missing_parent):
+        now = orphan.span.start_time
+        while waiting and waiting[0].span.start_time <= now:
+            running.append(waiting.popleft())
+        running = [agent for agent in running if agent.span.end_time is None or now < agent.span.end_time]
+        orphan.above = next((agent for agent in reversed(running) if _adopts(agent, orphan)), None)
+
+
 def _adopts(agent: Step, orphan: Step) -> bool:
-    start, end = agent.span.start_time, agent.span.end_time
-    if agent.missing_parent == orphan.missing_parent:  # siblings
-        return False
-    inside = start < orphan.span.start_time if orphan.kind == "agent" else start <= orphan.span.start_time
-    return inside and (end is None or orphan.span.start_time < end)
+    are_siblings = agent.missing_parent == orphan.missing_parent
+    return not are_siblings and (orphan.kind != "agent" or agent.span.start_time < orphan.span.start_time)
 
 
 def _split_at_user_messages(steps: list[Step]) -> list[TurnSteps]:

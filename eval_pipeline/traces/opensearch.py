@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from eval_pipeline.traces.lost import reject
-from eval_pipeline.traces.span import Batch, Reject, Span, parse_id, parse_status, parse_time
+from eval_pipeline.traces.span import Batch, Reject, Span, one_line, parse_id, parse_status, parse_time
 
 _EMPTY, _NO_EVENTS = Raw(b"{}"), Raw(b"[]")
 
@@ -75,8 +75,8 @@ def _span(data: bytes | Raw) -> Span:
     trace_id, span_id = parse_id(document.trace_id), parse_id(document.span_id)
     if not trace_id or not span_id:
         raise ValueError("it has no trace id or no span id")
-    resource, attributes = _resource(bytes(document.resource)), _on_one_line(document.attributes, b"{}")
-    events = _on_one_line(document.events, b"[]")
+    resource, attributes = _resource(bytes(document.resource)), one_line(document.attributes)
+    events = one_line(document.events, b"[]")
     if document.flat_code is not None or document.attributes is _EMPTY:
         fields = _decode_fields(data) or {}
         of_span, of_resource = ({name: fields[key] for key, name in each} for each in _flat_attributes(*fields))
@@ -106,19 +106,10 @@ def _span(data: bytes | Raw) -> Span:
     )
 
 
-def _on_one_line(value: Raw, empty: bytes) -> bytes:
-    text = bytes(value)
-    if text[0] == empty[0]:
-        return text.replace(b"\n", b" ")
-    if text != b"null":
-        raise ValueError("its attributes are not an object, or its events not a list")
-    return empty
-
-
 @lru_cache(maxsize=256)  # a service's spans all have the same one
 def _resource(text: bytes) -> bytes:
     """The plain shape wraps the attributes, and ss4o does not."""
-    return _on_one_line((_decode_fields(text) or {}).get("attributes", Raw(text)), b"{}")
+    return one_line((_decode_fields(text) or {}).get("attributes", Raw(text)))
 
 
 @lru_cache(maxsize=256)  # spans of one kind have the same keys

@@ -148,8 +148,9 @@ def _lines(blocks: Iterable[bytes]) -> Iterator[Record | Reject]:
     size = 0
     for block in chain(blocks, [b"\n"]):
         view = memoryview(block)
-        # Checking a block costs less than checking each of its lines, and nearly always clears them all.
-        cleared = not may_be_deep(block) and (block.isascii() or _whole_lines_are_utf8(block, is_cut=size > 0))
+        # Checking a block's whole lines together costs less than checking each, and nearly always clears them all.
+        whole = view[block.find(b"\n") + 1 if size else 0 : block.rfind(b"\n") + 1]
+        cleared = not may_be_deep(whole) and (block.isascii() or is_utf8(whole))
         start = 0
         while (end := block.find(b"\n", start)) >= 0:
             number += 1
@@ -165,10 +166,6 @@ def _lines(blocks: Iterable[bytes]) -> Iterator[Record | Reject]:
         size += len(block) - start
         if size <= MAX_RECORD_BYTES:
             pieces.append(block[start:])
-
-
-def _whole_lines_are_utf8(block: bytes, is_cut: bool) -> bool:
-    return is_utf8(memoryview(block)[block.find(b"\n") + 1 if is_cut else 0 : block.rfind(b"\n") + 1])
 
 
 def _json_records(lines: Iterator[Record | Reject]) -> Iterator[Record | Reject]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from eval_pipeline.times import NS_PER_DAY, to_ns
 
@@ -56,6 +56,16 @@ def parse_id(text: str) -> str | None:
     if len(text) in (12, 24) and text[-1] == "=":
         text = base64.urlsafe_b64decode(text).hex()
     return text.lower() if text.strip("0") else None
+
+
+def one_line(value: Raw, empty: bytes = b"{}") -> bytes:
+    """JSON to store as it is. It must be of the same kind as `empty`, or null."""
+    text = bytes(value)
+    if text[0] == empty[0]:
+        return text.replace(b"\n", b" ")
+    if text != b"null":
+        raise ValueError("its attributes are not an object, or its events not a list")
+    return empty
 
 
 def with_flags(attributes: bytes, name: str | None, flags: int | None) -> bytes:
