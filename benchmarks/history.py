@@ -4,6 +4,7 @@ python -m benchmarks.history [reruns] [sweep] [--scale SHARE] [--repeats N]
 """
 
 import argparse
+import os
 import re
 import shutil
 import sys
@@ -23,7 +24,7 @@ from eval_pipeline.pipeline import Pipeline
 from eval_pipeline.times import day_range, today
 
 RERUN_DAYS, RERUN_SPANS, LATENCY, IN_FLIGHT = 30, 10_000, 0.2, 64
-SWEEP_SPANS, SHORT, LONG = 2_000, 7, 365
+SWEEP_SPANS, SHORT, LONG = 1_000, 7, 365
 CHECKS: list[Any] = [
     {"type": "tool_called", "tool": "search_stock"},
     {"type": "latency", "max_ms": 3000},
@@ -82,7 +83,9 @@ def command(project: Path, judge: str, *words: object) -> dict[str, Any]:
 
     print(project.name, *words, file=sys.stderr)
     calls, before = seen_by(judge).get("calls", 0), files()
+    cpu = os.times()
     figures = run("benchmarks.history_command", *words, "--config", project / "evals.yaml", "--format", "json")
+    figures["cpu"] = sum(os.times()[2:4]) - sum(cpu[2:4]) - figures["start_up"]  # with its worker processes
     return figures | {"calls": seen_by(judge).get("calls", 0) - calls, "files": len(files() - before)}
 
 
@@ -135,24 +138,25 @@ def sweep(folder: Path, scale: float, repeats: int) -> None:
 
 
 def _fill(project: Path, traffic: Traffic, days: list[date], judge: str) -> None:
-    """Fetches and scores day by day, which leaves as many files as nightly sweeps would."""
+    """Scores day by day, and files each day's verdicts under the next, as nightly sweeps would have left them."""
     configure(project, days[0], CHECKS, judge, turns="all")
-    config = load_config(project / "evals.yaml")
+    config, verdicts = load_config(project / "evals.yaml"), project / "lake" / "verdicts"
     for day in days:
         traffic.write(project, day)
-        Pipeline(config).fetch([day])
+    Pipeline(config).fetch(days)
     Pipeline(config).build_sessions(days)
     for day in days:
         Pipeline(config).score_days([day])
+        (verdicts / f"day={today()}").rename(verdicts / f"day={day + timedelta(days=1)}")
     command(project, judge, "backfill", "--from", days[0], "--to", days[-1])
 
 
-_HEADER = ("Wall", "Start-up", "Judge calls", "Files fetched or mapped")
+_HEADER = ("Wall", "CPU", "Start-up", "Judge calls", "Files fetched or mapped")
 
 
 def _cells(figures: dict[str, Any]) -> list[str]:
     return [
-        f"{figures['wall']:.2f} s",
+        *(f"{figures[name]:.2f} s" for name in ("wall", "cpu")),
         f"{figures['start_up']:.1f} s",
         *(f"{figures[n]:,.0f}" for n in ("calls", "files")),
     ]
