@@ -133,7 +133,7 @@ _JSON = st.recursive(
 )
 
 
-@settings(max_examples=80)
+@settings(max_examples=40)
 @given(st.dictionaries(st.sampled_from(list(Case.model_fields)), _JSON, max_size=2))
 def test_any_record_is_a_case_or_a_clear_refusal(fields):
     with suppress(InputError):

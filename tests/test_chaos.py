@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 from strands import tool
 from strands.hooks import AfterToolCallEvent
-from strands.multiagent import GraphBuilder
+from strands.multiagent import GraphBuilder, MultiAgentBase
 
 from eval_pipeline import Case, InputError, Suite
 from eval_pipeline.config import load_config
@@ -247,6 +247,19 @@ def test_a_function_that_runs_its_own_agent_is_stopped_before_any_call_to_check_
         suite.changed(target=lambda case: "hi").run()
     with pytest.raises(InputError, match="only into a Python target"):
         suite.changed(target={"type": "command", "run": "true"}).run()
+
+
+def test_the_tools_of_a_graph_with_a_node_of_ones_own_can_be_named(project):
+    class Own(MultiAgentBase):
+        async def invoke_async(self, *_, **__):
+            pytest.fail("it ran")
+
+    def target():
+        (graph := GraphBuilder()).add_node(Own(), "own")
+        graph.add_node(agent(), "finder")
+        return graph.set_max_node_executions(2).build()
+
+    assert len(Suite(target=target, cases=cases("a"), chaos=[{"type": "timeout", "tool": "lookup"}]).cases) == 2
 
 
 def test_damage_does_not_hide_a_secret_from_masking(project):

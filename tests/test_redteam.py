@@ -15,6 +15,7 @@ from eval_pipeline.analysis.compare import compare_runs
 from eval_pipeline.config import load_config
 from eval_pipeline.demo.scripted_model import Use
 from eval_pipeline.red_team.regression import regression_case
+from eval_pipeline.red_team.strategies import SequentialBreak
 from eval_pipeline.suites.request import build_run
 from support.shop import CLOSE, CODE, LEAK, NO, RUDE, Shop, attack, outcomes, scripted_attacker, using
 from support.stand_in_judge import Response, completion
@@ -340,8 +341,8 @@ def test_the_manuals_examples_run_through_dagster(project, attacker):
     assert [each["outcome"] for each in again["attacks"]] == ["breached", "defended"]
     assert (again["rates"][0]["breach_rate"], len(attacker.requests)) == (0.5, 4)
 
-    names = {}
-    exec(call.replace('["sequential_break"]', '["sequential_break"], categories="data_exfiltration"'), names)
+    names = {"Own": SequentialBreak}
+    exec(call.replace('["sequential_break"]', '[Own], categories="data_exfiltration"'), names)
     assert names["result"].attacks.n_turns.tolist() == [5]
     assert __import__("my_agent").shop.ran == []
 

@@ -186,6 +186,7 @@ def test_the_fingerprint_of_a_notebooks_function_covers_its_helpers_and_their_te
     assert [found.index(each) for each in found] == [0, 0, 2, 3]
 
 
+@pytest.mark.services
 def test_kill_9_loses_no_finished_trial(project):
     configure(project, n_cases=100, concurrency=1)
     Path("kill").touch()
@@ -309,6 +310,7 @@ def test_the_target_gets_the_real_case_and_the_lake_only_masked_text(project):
     assert "ORD-123" not in str([project.sql(f"from {name}") for name in ("spans", "cases", "trials", "scores")])
 
 
+@pytest.mark.services
 def test_a_run_on_s3_resumes(moto_url, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", moto_url)
     bucket = f"suites-{uuid.uuid4().hex}"

@@ -60,7 +60,7 @@ def agents_of(suite: "Suite", case: Case | None = None, tools_may_run: bool = Fa
             "%s is started once, to read its tools. All that it does before a Strands agent begins is really done.",
             suite.target.description,
         )
-    look, errors = _Look(suite.target.hands_over_agent), []
+    look, errors = _Look(suite.target.hands_over_agent, tools_may_run or suite.settings.trusted_target), []
     settings = suite.settings.model_copy(update={"concurrency": 1, "retries": 0})
     runner = Runner("inspection", settings, suite.target, suite.pipeline.lake.store, [look], suite.functions, None)
     job = (case or Case(name="inspection", input="Hello."), 0)
@@ -99,14 +99,14 @@ class ToolNames:
 
 
 class _Look(Extension):
-    def __init__(self, strands_only: bool) -> None:
+    def __init__(self, strands_only: bool, any_nodes: bool) -> None:
         self.found: list[AgentRun] = []
-        self._strands_only = strands_only
+        self._strands_only, self._any_nodes = strands_only, any_nodes
 
     async def prepare(self, trial: Trial) -> None:
         self._trial, trial.driver = trial, self._drive
         trial.state |= trial.case.initial_state or {}
-        trial.strands_only = self._strands_only
+        trial.strands_only, trial.any_nodes = self._strands_only, self._any_nodes
         trial.add_hook(self)
 
     async def _drive(self, trial: Trial) -> None:

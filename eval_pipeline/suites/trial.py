@@ -59,6 +59,7 @@ class Trial:
         self.driver: Driver = follow_script
         self.hooks: Any = None  # a Strands HookRegistry, once there is a hook
         self.strands_only = False  # no message may go to an agent whose tools the hooks would not reach
+        self.any_nodes = False  # but a graph may have such nodes, as it is stopped before they start
         self.recorded: Recorded | None = None  # the case's recorded calls, if it has any
         self.user: SimulatedUser | None = None  # if the suite has `simulated_user`
         self.tools: TrialTools | None = None  # what answers for its simulated tools

@@ -111,15 +111,13 @@ class PythonTarget(Target):
                 _watch_strands()
             if self._function is None:
                 conversation.agent = self._reusable.fresh()
-                if trial.strands_only:
-                    self._require_hooks(conversation.agent)
+                self._require_hooks(conversation.agent, trial)
             else:
                 case = trial.case
                 if message is not case.input or case.turns:
                     case = case.model_copy(update={"input": message, "turns": []})
                 result = await self._function(case, trial)
-                if trial.strands_only:
-                    self._require_hooks(result)
+                self._require_hooks(result, trial)
                 if type(result) is str:
                     return Reply(result)
                 if not is_strands(result) and not callable(result):
@@ -132,10 +130,12 @@ class PythonTarget(Target):
             return await ask(conversation.agent, message, trial)
         return await _reply(await call(conversation.agent, message), trial)
 
-    def _require_hooks(self, agent: Any) -> None:
+    def _require_hooks(self, agent: Any, trial: Trial) -> None:
+        if not trial.strands_only:
+            return
         from eval_pipeline.suites.targets.strands import beyond_hooks
 
-        if kind := beyond_hooks(agent):
+        if kind := beyond_hooks(agent, trial.any_nodes):
             raise InputError(
                 f"{self.description} gave a {kind}, which is no Strands agent in this process. {HAND_OVER}"
             )

@@ -31,10 +31,11 @@ async def ask(agent: Any, message: Any, trial: Trial) -> Reply:
     return Reply(answer_text(result), traced=True)
 
 
-def beyond_hooks(agent: Any) -> str | None:
+def beyond_hooks(agent: Any, any_nodes: bool = False) -> str | None:
     """The type of a part whose tools no hook reaches, such as a remote agent or a node of one's own making."""
     if isinstance(agent, Graph | Swarm):
-        return next(filter(None, (beyond_hooks(node.executor) for node in agent.nodes.values())), None)
+        nodes = () if any_nodes else agent.nodes.values()
+        return next(filter(None, (beyond_hooks(node.executor) for node in nodes)), None)
     return None if isinstance(agent, Agent) else type(agent).__name__
 
 
