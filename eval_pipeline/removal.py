@@ -7,11 +7,11 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 from eval_pipeline.config import FILE_NAME, Config, load_config
-from eval_pipeline.diagnosis.forgotten import cases_left
 from eval_pipeline.errors import InputError
 from eval_pipeline.lake.run_tables import RUNS
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.lake.store import Store
+from eval_pipeline.left_behind import cases_left
 from eval_pipeline.pipeline import Pipeline
 from eval_pipeline.stages import forget as forgetting
 from eval_pipeline.stages import upkeep
@@ -58,7 +58,7 @@ def forget_in(
         raise InputError("An id is empty.")
     if expired and config.retention_days is None:
         raise InputError(f"Nothing expires: set `retention_days` in {FILE_NAME}.")
-    store = _existing(Pipeline(config).lake.store)
+    store = _existing(config.open_lake().store)
     if not dry_run:
         _store_journals(store)
     removed = upkeep.expire(store, dry_run) if expired else forgetting.forget(store, users, sessions, dry_run)

@@ -18,6 +18,7 @@ from eval_pipeline.suites.journal import Finished, Journal
 from support.bucket import S3Project, everything, holding, new_lake
 from support.project import Project
 from support.spans import Trace, lines, read, turn
+from test_generate import writer
 
 ANN = {"user.id": "ann-4711"}
 DAYS = ("2026-12-01", "2026-12-03")
@@ -315,3 +316,16 @@ def test_wrong_use_is_refused(project, arguments, said):
     result = project.cli(*arguments)
     assert (result.code, said in result.err) == (2, True)
     assert not (project.folder / "lake").exists()
+
+
+def test_generated_cases_and_other_places_are_named(project, judge_server):
+    judge_server.script = writer()
+    project.configure(judge=judge_server.settings()).write("a.jsonl", turn(session="s", **{"user.id": "ann"}))
+    project.run_days("2026-12-01")
+    file = eval_pipeline.generate(sessions=1, first="2026-12-01", last="2026-12-01", count=1).path
+    for arguments, code in ((["bob"], 0), (["ann", "--dry-run"], 0), (["ann"], 3), (["ann"], 3)):
+        result = project.cli("forget", "--user", *arguments)
+        assert (result.code, f"{file.name}: every generated case" in result.err) == (code, "ann" in arguments)
+    assert "the sources app; what was sent to the judge openai:stand-in; saved reports" in result.err
+    file.unlink()
+    assert project.cli("forget", "--user", "ann").code == 0

@@ -20,7 +20,7 @@ def forget(
     lake: Lake = None,
 ) -> None:
     """Remove users or sessions from every table, and keep a fetch from bringing them back."""
-    from eval_pipeline.diagnosis.forgotten import cases_left
+    from eval_pipeline.left_behind import cases_left, out_of_reach
     from eval_pipeline.removal import forget_in
 
     settings = load(config, lake)
@@ -28,6 +28,8 @@ def forget(
     _report("table", removed, dry_run, format)
     if not removed and not dry_run and (user or session):
         note("Check the id's spelling. If it is right, what the sources hold of it will not be stored.", "yellow")
+    if user or session:
+        note(out_of_reach(settings))
     if left := cases_left(settings, user or (), session or ()):
         if not dry_run and not expired:
             raise IncompleteError(left)
