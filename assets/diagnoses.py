@@ -1,19 +1,17 @@
 """The assets `diagnoses`, `clusters` and `regression_cases`, and the job in which a model is paid to diagnose."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 
 import dagster as dg
 from pydantic import Field
 
-from eval_pipeline.assets.daily import daily_asset, days_of, describe_days, range_tags
+from eval_pipeline.assets.daily import daily_asset, days_of, describe_days, sweep_schedule
 from eval_pipeline.config import Config
 from eval_pipeline.diagnosis.clusters import cluster
 from eval_pipeline.diagnosis.diagnose import Diagnoser, gaps, stored_diagnoses
 from eval_pipeline.diagnosis.promote import promote
 from eval_pipeline.diagnosis.scope import Scope, production_days, scope_for
 from eval_pipeline.models import Spending
-from eval_pipeline.pipeline import sweep_days
 from eval_pipeline.resources import ProjectResource
 
 _FACTS = {"sessions": "count(distinct session_id)", "errors": "count(*) filter (status = 'error')"}
@@ -91,20 +89,5 @@ def regression_cases(config: PromotionConfig, project: ProjectResource) -> dg.Ma
 
 
 def diagnosis_schedule(settings: Config) -> dg.ScheduleDefinition:
-    # It spends money, so it is on only when the configuration asks for it.
     cron = settings.diagnosis.schedule
-
-    @dg.schedule(
-        job=diagnose_days,
-        cron_schedule=cron or "0 4 * * *",
-        execution_timezone="UTC",
-        default_status=dg.DefaultScheduleStatus.RUNNING if cron else dg.DefaultScheduleStatus.STOPPED,
-    )
-    def nightly_diagnosis(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        """The days that the sweep evaluated."""
-        yesterday = context.scheduled_execution_time.date() - timedelta(days=1)
-        if yesterday < settings.start:
-            return dg.SkipReason(f"{yesterday} is before the first day, {settings.start}.")
-        return dg.RunRequest(run_config=_WITH_MODEL, tags=range_tags(sweep_days(settings, yesterday)))
-
-    return nightly_diagnosis
+    return sweep_schedule(settings, "nightly_diagnosis", diagnose_days, cron, "0 4 * * *", _WITH_MODEL)

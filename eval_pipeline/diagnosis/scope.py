@@ -10,8 +10,7 @@ from eval_pipeline.lake.parquet import Snapshot
 from eval_pipeline.lake.query import IN_IDS, Row, as_ids
 from eval_pipeline.lake.run_tables import TRIALS
 from eval_pipeline.lake.runs import RunFiles
-from eval_pipeline.lake.store import File
-from eval_pipeline.lake.tables import SESSIONS, day_of
+from eval_pipeline.lake.tables import SESSIONS
 from eval_pipeline.privacy.ids import pseudonym
 from eval_pipeline.times import Day, day_bounds, day_range, parse_day
 
@@ -40,12 +39,12 @@ class Scope:
 def production_days(lake: Lake) -> tuple[date, date] | None:
     """The first and the last that have sessions."""
 
-    def has_some(file: File) -> bool:
-        return bool(Snapshot.of(lake.store, SESSIONS, file.path).read(["run"])["run"].null_count)
+    def has_some(day: date) -> bool:
+        return bool(Snapshot.of(lake.store, SESSIONS, SESSIONS.path(day)).read(["run"])["run"].null_count)
 
-    files = lake.store.files(SESSIONS.name)
-    first, last = (next(filter(has_some, order), None) for order in (files, files[::-1]))
-    return (day_of(first.path), day_of(last.path)) if first and last else None
+    days = [date.fromisoformat(name[4:]) for name in lake.store.names(SESSIONS.name) if name.startswith("day=")]
+    first, last = (next(filter(has_some, order), None) for order in (days, days[::-1]))
+    return (first, last) if first and last else None
 
 
 def scope_for(lake: Lake, first: Day, last: Day, run: str | None, n_days: int) -> Scope:

@@ -22,6 +22,7 @@ from eval_pipeline.lake.query import Row, on_days
 from eval_pipeline.lake.refresh import files_of, refresh
 from eval_pipeline.lake.tables import DAILY_SCORES, DAYS, SCORES, SESSIONS, TRANSCRIPTS, TURNS
 from eval_pipeline.lake.transcripts import Transcripts
+from eval_pipeline.times import today
 from eval_pipeline.viewer.failures import stored_clusters
 from eval_pipeline.viewer.overview import Overview
 from eval_pipeline.viewer.render import render
@@ -144,7 +145,7 @@ def write_latest(lake: Lake) -> Row:
     with store.lock([LOCK]):  # while it is made too, or it could bring back what was erased meanwhile
         overview = Overview(lake, Selection(), N_DAYS)
         days = overview.selection.first or date.min, overview.selection.last or date.max
-        inputs = days, files_of(store, _SHOWN, days), files_of(store, [VERDICTS], (days[0], date.max))
+        inputs = days, files_of(store, _SHOWN, days), files_of(store, [VERDICTS], (days[0], max(days[0], today())))
         summary: Row = refresh(store, "report", inputs, lambda: store.read(PATH), write)
     return summary
 

@@ -11,7 +11,7 @@ import msgspec
 from eval_pipeline.errors import InputError
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.diagnosis_tables import scope_of
-from eval_pipeline.lake.query import IN_DAYS, IN_IDS, Row
+from eval_pipeline.lake.query import IN_DAYS, IN_IDS, Row, table_files
 from eval_pipeline.lake.run_tables import TRIALS
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.lake.tables import SESSIONS, day_of
@@ -94,7 +94,7 @@ def recent_tools(lake: Lake, selection: Selection) -> list[str]:
 def _steps(lake: Lake, selection: Selection, after: Place | None) -> Iterator[tuple[date, date]]:
     """Ranges of days, from the latest back."""
     first, last = selection.first or date.min, min(selection.last or date.max, after.day if after else date.max)
-    sizes = {day: file.size for file in lake.store.files(SESSIONS.name) if first <= (day := day_of(file.path)) <= last}
+    sizes = {day_of(file.path): file.size for file in table_files(lake.store, SESSIONS, (first, last))}
     if selection.run:
         days = {trial["day"] for trial in RunFiles(lake.store, selection.run).read(TRIALS)}
         sizes = {day: size for day, size in sizes.items() if day in days}
