@@ -8,7 +8,13 @@ from pydantic import Field
 from eval_pipeline.analysis.gate_settings import GateSettings, PassRule, Share
 from eval_pipeline.red_team.settings import RedTeamSettings
 from eval_pipeline.settings import Settings, Text, Url, matching
-from eval_pipeline.simulation import settings as simulation
+from eval_pipeline.simulation.settings import (
+    Chaos,
+    ChaosSettings,
+    GenerateSettings,
+    SimulatedToolsKey,
+    SimulatedUserKey,
+)
 from eval_pipeline.suites.process import Command, Seconds
 
 # It begins the names of its runs.
@@ -113,13 +119,13 @@ class SuiteSettings(Settings):
     """Your word that each tool outside a Strands agent asks the recording, or has `@simulated_tool`."""
     unrecorded_calls: Literal["fail", "run"] = "fail"
     """With `fail`, a call that is in no recording gets an error. With `run`, the tool or simulator answers."""
-    chaos: simulation.Chaos = simulation.ChaosSettings()
+    chaos: Chaos = ChaosSettings()
     """Faults to inject, or just their list."""
-    simulated_user: simulation.SimulatedUserKey = None
+    simulated_user: SimulatedUserKey = None
     """Has a model play the user. `true` takes the defaults."""
-    simulated_tools: simulation.SimulatedToolsKey = None
+    simulated_tools: SimulatedToolsKey = None
     """Has a model answer in place of a Strands agent's tools. `true` takes the defaults."""
-    generate: simulation.GenerateSettings | None = None
+    generate: GenerateSettings | None = None
     """What `generate` writes cases from."""
     evaluators: list[Any] | None = None
     """If left out, the code checks of what the cases expect. `guardrail` is added if a case forbids a tool."""
