@@ -34,5 +34,10 @@ def _own_folder(process: int, parent: str) -> Path:
     unlocked = Path(tempfile.mkdtemp(dir=parent))  # it gets its name once nobody can take it for abandoned
     fcntl.flock(os.open(unlocked, os.O_RDONLY), fcntl.LOCK_EX)
     folder = unlocked.rename(unlocked.with_name(_PREFIX + unlocked.name))
-    atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, ignore_errors=True))
+    atexit.register(_remove_own, process, folder)
     return folder
+
+
+def _remove_own(process: int, folder: Path) -> None:
+    if os.getpid() == process:  # a fork inherits its parent's exit handlers
+        shutil.rmtree(folder, ignore_errors=True)

@@ -50,7 +50,7 @@ class Lease:
         self._released.set()
         if failure:  # Ctrl-C must not wait for a server that is away, and the lease runs out by itself
             with suppress(Refused, PipelineError):
-                self._objects.call("delete_object", self._path, once=True, IfMatch=self._etag)
+                self._objects.call_once("delete_object", self._path, IfMatch=self._etag)
             return
         self.check()  # so that a caller never goes on as if all its writes had stood
         with self._renewing, suppress(Refused):

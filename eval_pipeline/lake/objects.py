@@ -32,12 +32,13 @@ class Objects:
         self._client = aws.client("s3", retries={"mode": "standard", "total_max_attempts": 1})
         self._patience = _patience(self._client.meta.endpoint_url, self.root)
 
-    def call(self, operation: str, path: str, *, once: bool = False, **arguments: Any) -> Any:
-        """The reply to a request, which waits out an outage unless it is to be tried only `once`."""
-        if once:
-            with aws.explained(self.what):
-                return self._request(operation, path, arguments)
+    def call(self, operation: str, path: str, **arguments: Any) -> Any:
+        """The reply to a request. An outage is waited out."""
         return aws.patiently(self.what, lambda: self._request(operation, path, arguments), self._patience)
+
+    def call_once(self, operation: str, path: str, **arguments: Any) -> Any:
+        with aws.explained(self.what):
+            return self._request(operation, path, arguments)
 
     def get(self, path: str, take: Callable[[Any, Iterator[bytes]], T], **arguments: Any) -> T:
         """What `take` makes of a reply and its body. A download that breaks off is begun again."""
