@@ -16,7 +16,9 @@ import sqlalchemy
 import eval_pipeline
 from eval_pipeline import fan_out
 from eval_pipeline.config import load_config
+from eval_pipeline.errors import IncompleteError
 from eval_pipeline.resources import cluster, instance
+from services.processes import free_port
 from services.workers import workers
 from support.bucket import S3Project, holding, new_lake
 from support.engine import HONEST
@@ -143,6 +145,20 @@ def test_workers_share_a_budget_and_a_rate_and_stop_with_their_command(shared, s
         stopped_at = len(times)
         time.sleep(2)
         assert len(times) == stopped_at < N_DAYS * N_A_DAY
+
+
+@pytest.mark.services
+def test_a_broker_that_refuses_is_an_error_and_one_without_workers_a_warning(project, monkeypatch, redis_url, caplog):
+    def count(broker):
+        project.configure(lake="s3://lakes/none", cluster=ADDRESSES | {"broker": broker})
+        return cluster.Cluster(load_config(), None).count(2)
+
+    for address in (f"127.0.0.1:{free_port()}", redis_url.partition("@")[2]):
+        with pytest.raises(IncompleteError, match="Cannot reach the cluster's broker") as raised:
+            count(f"redis://:hunter2@{address}")
+        assert "hunter2" not in f"{raised.value} {caplog.text}"
+    monkeypatch.setattr(cluster, "ANSWER_SECONDS", 0.1)
+    assert (count(redis_url), "No worker is free" in caplog.text) == (0, True)
 
 
 @pytest.mark.services
