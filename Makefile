@@ -17,7 +17,8 @@ test: .venv/.dev
 test-browser: .venv/.dev
 	$(BIN)/pytest -m browser
 
-# Installs, starts and stops OpenSearch, SeaweedFS and a small language model. Needs micromamba, cmake and a compiler.
+# The slow tests, and those of real servers: it installs, starts and stops OpenSearch, SeaweedFS, Redis, Postgres and a
+# small language model. Needs micromamba, cmake and a compiler.
 test-services: .venv/.dev
 	$(BIN)/pytest -m services
 
