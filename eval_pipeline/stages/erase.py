@@ -16,7 +16,7 @@ from eval_pipeline.lake.parquet import among, open_file, rewrite
 from eval_pipeline.lake.screen import MADE_FROM_SPANS
 from eval_pipeline.lake.spans import stored_spans
 from eval_pipeline.lake.store import Store
-from eval_pipeline.lake.tables import DAILY_SCORES, SCORES, SPANS
+from eval_pipeline.lake.tables import DAILY_SCORES, SCORES, SPANS, day_of
 from eval_pipeline.lake.tombstones import Tombstones
 from eval_pipeline.stages import pending
 from eval_pipeline.stages.daily import summarise_days
@@ -56,6 +56,8 @@ class Eraser:
             if not self.dry_run:
                 with self.store.lock([lock_of(path)]):
                     self.store.remove(path)
+                if table_of(path) == INDEX.name:
+                    drop_month(self.store, day_of(path))
 
     def spans(self, days: Iterable[date], change: Change, columns: Collection[str] | None) -> None:
         """A day's file stays even if it is left empty, as a sign that the day has been fetched."""

@@ -29,7 +29,7 @@ class Receipt:
     n_spans: int = 0
     n_rejects: int = 0
     days: set[date] = field(default_factory=set)
-    trace_ids: pa.Array | None = None
+    trace_ids: pa.Array = field(default_factory=lambda: pa.nulls(0, pa.string()))  # only if it is `fresh`
     fresh: bool = False  # read by this fetch
 
 

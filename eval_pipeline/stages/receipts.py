@@ -25,7 +25,7 @@ _ROWS_AT_ONCE = 50_000
 
 
 def read_receipts(store: Store, source: str, parts: Sequence[Part]) -> dict[str, Receipt]:
-    """Those of these files, also under their earlier names. They lack their `trace_ids`."""
+    """Those of these files, also under their earlier names."""
     rows = Snapshot.of(store, _RECEIPTS, _RECEIPTS.path(source)).read()
     by_name = among(rows["part"], (part.name for part in parts))
     rows = rows.filter(pc.or_(by_name, among(rows["version"], (part.version for part in parts))))
@@ -56,7 +56,7 @@ def write_receipts(store: Store, source: str, receipts: Sequence[Receipt]) -> No
 
 
 def _trace_rows(receipts: Sequence[Receipt]) -> Iterator[pa.Table]:
-    owners = np.repeat(np.arange(len(receipts)), [len(each.trace_ids or ()) for each in receipts])
+    owners = np.repeat(np.arange(len(receipts)), [len(each.trace_ids) for each in receipts])
     trace_ids = pa.chunked_array([each.trace_ids for each in receipts], pa.string())
     parts = pa.table({"part": [each.part for each in receipts], "version": [each.version for each in receipts]})
     for start in range(0, len(owners), _ROWS_AT_ONCE):
