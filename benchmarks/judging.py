@@ -50,7 +50,7 @@ def cpu(formats: Formats, scale: float, repeats: int) -> None:
 def rate(formats: Formats, scale: float, repeats: int) -> None:
     rows = []
     for format in formats:
-        job = Job("", format, ["helpfulness"], max(int(30 * scale), 1) * IN_FLIGHT, 3, IN_FLIGHT)
+        job = Job("", format, ["helpfulness"], max(int(40 * scale), 1) * IN_FLIGHT, 3, IN_FLIGHT)
         achieved = job.n_sessions / trial(OURS, job, LATENCY)["wall"]
         share = achieved / (IN_FLIGHT / LATENCY)
         rows.append((NAMES[OURS], format, f"{achieved:.0f}", f"{share:.0%}", at_least(share, 0.9, "{:.0%}")))
