@@ -12,7 +12,7 @@ import pytest
 from eval_pipeline import retry
 from eval_pipeline.config import load_config
 from eval_pipeline.errors import IncompleteError, InputError
-from eval_pipeline.launch import open_instance
+from eval_pipeline.resources.instance import open_instance
 from eval_pipeline.sources.langfuse_labels import read_annotations
 from eval_pipeline.sources.remote import Remote
 from eval_pipeline.stages import fetch_days
