@@ -26,6 +26,7 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 import duckdb
 import pyarrow as pa
 
+from benchmarks.commands import on_a_year
 from benchmarks.measure import OFFLINE, at_most, table
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.diagnosis_tables import CLUSTER_SESSIONS, PRODUCTION
@@ -220,6 +221,7 @@ def main() -> None:
                     time_scrolling(link, chromium)
             finally:
                 viewer.terminate()
+        table(("Command, on the same lake", "Wall", "Goal"), on_a_year(store.root, days[0]))
 
 
 if __name__ == "__main__":
