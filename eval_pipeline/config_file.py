@@ -18,6 +18,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
 
 from eval_pipeline.errors import InputError, PipelineError
+from eval_pipeline.plain_text import whole_characters
 from eval_pipeline.settings import KeyPath
 
 _MAX_BYTES = 2**20
@@ -28,6 +29,11 @@ _VARIABLE = re.compile(r"\$(\$?)\{(?:([A-Za-z_]\w*)|(ssm|secretsmanager):([^{}\s
 
 class _Constructor(RoundTripConstructor):
     """Leaves dates as the text that was typed."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        if isinstance(node.value, str):
+            node.value = whole_characters(node.value)
+        return super().construct_scalar(node)
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", RoundTripConstructor.construct_scalar)

@@ -59,3 +59,8 @@ def _text(value: Any) -> str:
 
 def _csv_cell(value: Any) -> str:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else _text(value)
+
+
+def whole_characters(text: str) -> str:
+    """JSON and YAML can escape each half of an emoji, and UTF-8 holds neither. Pairs are joined, others replaced."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from eval_pipeline.errors import InputError, suggest
+from eval_pipeline.plain_text import whole_characters
 
 MAX_BYTES = 2**30
 _MAX_YAML_VALUES = 2_000_000  # aliases can multiply a small file
@@ -303,7 +304,7 @@ def _parsed(file: str, text: str, is_json: bool) -> Document:
     try:
         if not is_json:
             return _yaml(file, text)
-        return Document(file, json.loads(text))
+        return Document(file, _json(text))
     except json.JSONDecodeError as error:
         if error.msg == "Extra data":  # JSON Lines, under the other name
             rows = list(_json_lines(file, text))
@@ -316,11 +317,17 @@ def _parsed(file: str, text: str, is_json: bool) -> Document:
         raise InputError(f"{file} cannot be read: {error}.") from None
 
 
+def _json(text: str) -> Any:
+    value = json.loads(text)
+    has_halves = re.search(r"\\u[dD][89a-fA-F]", text)
+    return json.loads(whole_characters(json.dumps(value, ensure_ascii=False))) if has_halves else value
+
+
 def _json_lines(file: str, text: str) -> Iterator[Row]:
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if line.strip():
             try:
-                record = json.loads(line)
+                record = _json(line)
             except (ValueError, RecursionError) as error:
                 problem = getattr(error, "msg", "it is nested too deeply, or holds too long a number")
                 raise InputError(f"{file}:{number}: this is not valid JSON: {problem}.") from None
@@ -334,6 +341,9 @@ def _yaml(file: str, text: str) -> Document:
 
     class Constructor(SafeConstructor):
         """Leaves dates as the text that was typed."""
+
+        def construct_scalar(self, node: Any) -> Any:
+            return whole_characters(super().construct_scalar(node))
 
     Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_scalar)
     if re.search(r"(?:[\[{]\s*){200}", text):  # the parser would take seconds to find that out
