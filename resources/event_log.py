@@ -4,7 +4,7 @@ A run stores two events for each day of each asset. Dagster's own class builds a
 compiles each anew. The file is the same, and its own class can read it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from itertools import compress
@@ -12,8 +12,10 @@ from itertools import compress
 import dagster as dg
 import sqlalchemy
 from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage, SqlEventLogStorageTable
+from dagster._core.storage.event_log.polling_event_watcher import SqlPollingEventWatcher
 
 _BUSY_SECONDS = 60
+_Listener = Callable[[dg.EventLogEntry, str], None]
 
 
 class EventLog(ConsolidatedSqliteEventLogStorage):
@@ -49,8 +51,19 @@ class EventLog(ConsolidatedSqliteEventLogStorage):
             if key is None:
                 self.store_event(_for_the_whole_run(event))
 
+    @cached_property
+    def _watcher(self) -> SqlPollingEventWatcher:
+        """Dagster's class waits for the file to change, but with connections open only its write-ahead log does."""
+        return SqlPollingEventWatcher(self)
+
+    def watch(self, run_id: str, cursor: str | None, callback: _Listener) -> None:
+        self._watcher.watch_run(run_id, cursor, callback)
+
+    def end_watch(self, run_id: str, handler: _Listener) -> None:
+        self._watcher.unwatch_run(run_id, handler)
+
     def dispose(self) -> None:
-        super().dispose()  # type: ignore[no-untyped-call]
+        self._watcher.close()
         self._engine.dispose()
 
 
