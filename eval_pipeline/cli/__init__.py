@@ -1,6 +1,5 @@
 """The command line. Each command imports what it needs as it runs, so that the light ones start quickly."""
 
-import atexit
 import errno
 import gc
 import io
@@ -91,7 +90,6 @@ class _Notes(logging.Handler):
 def main() -> None:
     # Imports make many objects and little garbage, and collecting it is a tenth of a short command's time.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that cannot show every character
     logging.getLogger("eval_pipeline").addHandler(_Notes(logging.WARNING))
