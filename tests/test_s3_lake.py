@@ -10,6 +10,7 @@ import threading
 import time
 from collections import Counter
 from datetime import date, timedelta
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -28,6 +29,7 @@ from eval_pipeline.lake.tables import SCORES
 from support.bucket import S3Project, new_lake, write_scores
 from support.project import Project
 from support.spans import lines, turn
+from support.tcp_proxy import TcpProxy
 
 pytestmark = pytest.mark.services
 
@@ -225,6 +227,17 @@ def test_a_download_that_breaks_off_is_begun_again(url, monkeypatch):
     monkeypatch.setattr(bucket, "_copies", bucket._Copies())
     monkeypatch.setattr(Objects, "_request", breaking)
     assert (len(Snapshot.of(store, SCORES, SCORES.path("2026-12-01")).read()), len(broken)) == (1000, 1)
+
+
+def test_ctrl_c_does_not_wait_for_a_server_that_is_away(url, s3_url, monkeypatch):
+    with TcpProxy(s3_url) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        monkeypatch.setattr("eval_pipeline.retry.backoff", press := mock.Mock(side_effect=KeyboardInterrupt))
+        store = Store(url)
+        proxy.go_away(b"/unlucky")
+        with pytest.raises(KeyboardInterrupt), store.lock(["x"]):
+            store.write("unlucky", b"")
+    assert press.call_count == 1
 
 
 def test_a_server_that_ignores_conditions_is_refused(url, monkeypatch):
