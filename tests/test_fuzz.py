@@ -244,3 +244,10 @@ def test_model_replies(project, judge_server, monkeypatch, provider):
     assert (len(rows), {row[:2] for row in rows} - {("error", None)}) == (count, {("scored", 1)})
     assert [row for row in rows if any(each is not None and not 0 <= each < 2**53 for each in row[2:])] == []
     assert project.sql("select distinct label from verdicts where label is not null") == [("yes",)]
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl", "a.yaml"])
+def test_an_escaped_emoji_is_whole_and_half_of_one_is_replaced(project, name):
+    Path(name).write_text(json.dumps([{"input": "😀 \ud83d"}]).strip("[]" if name.endswith("jsonl") else ""))
+    project.configure(lake="😀 \ud83d")
+    assert (load_cases(name)[0].input, load_config().lake) == ("😀 \ufffd", "😀 \ufffd")

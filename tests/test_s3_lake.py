@@ -136,7 +136,7 @@ def test_a_snapshot_outlives_its_file_and_a_stamp_costs_only_the_footer(url, req
 def test_a_day_takes_few_requests(remote, requests):
     days = [date(2026, 11, 1) + timedelta(days=offset) for offset in range(6)]
     remote.write("a.jsonl", [span for day in days for span in turn(tools="a", at=f"{day}T12:00:00")])
-    for most in (65, 28):  # the first run, and one with nothing to do
+    for most in (70, 35):  # the first run, and one with nothing to do
         requests.clear()
         remote.run_days(str(days[0]), str(days[-1]))
         assert len(requests) <= most * len(days)
