@@ -15,7 +15,7 @@ from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.lake.transcripts import Transcripts
 from eval_pipeline.models import Spending
 from eval_pipeline.outcome import Outcome, Scope
-from eval_pipeline.processes import Processes
+from eval_pipeline.processes import Processes, may_run_users_code
 from eval_pipeline.sources.configured import Source, configured_sources, given_sources
 from eval_pipeline.sources.remote import Remote
 from eval_pipeline.stages import workload
@@ -174,6 +174,11 @@ class Pipeline:
     def _spread(self, stage: Stage, days: Sequence[date], weigh: Weigh, again: Sequence[date] = ()) -> Counts:
         lake = str(self.lake.store.root)  # a dry run's is not the configured one
         whole = Share(stage, list(days), lake, self.spending, self.settings_for(stage), list(again))
+        runs_users_code = self.config.dialects or (
+            stage == "score" and not all(each.built_in for each in self.scorer.evaluators)
+        )
+        if runs_users_code and not self._workers.is_remote and not may_run_users_code(self.config):
+            return self.do(whole)
         return spread(whole, weigh, self.do, self._workers)
 
 

@@ -26,6 +26,12 @@ def n_processes(config: Config) -> int:
     return config.processes or max(min(cores, memory // _BYTES_EACH, _MOST_BY_DEFAULT), 1)
 
 
+def may_run_users_code(config: Config) -> bool:
+    """A child imports it afresh, without what a script or a notebook has set in it, and could give other scores."""
+    program = getattr(sys.modules.get("__main__"), "main", None)
+    return config.processes is not None or getattr(program, "__module__", None) == f"{__package__}.cli"
+
+
 class Processes:
     """This process takes the first share. One that a child fails at comes back to it, and so do the errors."""
 

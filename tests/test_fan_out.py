@@ -1,3 +1,4 @@
+import importlib
 import os
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eval_pipeline
-from eval_pipeline import fan_out
+from eval_pipeline import cli, fan_out
 from eval_pipeline.models import BudgetError, loop
 from eval_pipeline.models.budget import Budget
 from support.engine import HONEST
@@ -123,3 +124,29 @@ def test_processes_of_one_command_share_its_budget_and_a_killed_one_does_not_giv
     assert loop.run(n_calls("first", most=2)) == 2
     assert loop.run(n_calls("first")) <= 7
     assert (loop.run(n_calls("first")), loop.run(n_calls("second"))) == (0, 10)
+
+
+LIMITED = """
+import os, pathlib, types
+from eval_pipeline import evaluator
+
+LIMITS = types.SimpleNamespace(turns=0)
+
+@evaluator
+def short(session):
+    pathlib.Path(f"process-{os.getpid()}").touch()
+    return len(session.turns) <= LIMITS.turns
+"""
+
+
+def test_what_a_script_set_in_its_evaluators_module_holds_for_every_day(days, monkeypatch):
+    Path("limited.py").write_text(LIMITED)
+    monkeypatch.syspath_prepend(days.configure(evaluators=["limited:short"]).folder)
+    monkeypatch.setattr("eval_pipeline.processes.n_processes", lambda config: 2)
+    importlib.import_module("limited").LIMITS.turns = 2
+    assert eval_pipeline.score("traces").score.tolist() == [1] * 12
+
+    monkeypatch.setattr(sys.modules["__main__"], "main", cli.main, raising=False)  # as under the command line
+    assert len(processes()) == 1
+    eval_pipeline.score("traces", lake="other")
+    assert len(processes()) == 2
