@@ -10,6 +10,8 @@ from eval_pipeline.traces.lost import reject
 from eval_pipeline.traces.span import Batch, Reject, Span, one_line, parse_id, parse_status, parse_time
 
 _EMPTY, _NO_EVENTS = Raw(b"{}"), Raw(b"[]")
+# How the conventions' names begin. Any other object among the attributes may be an application's own value.
+_SPACES = ("gen_ai", "openinference", "traceloop", "gcp", "ai", "langfuse", "session", "user", "http", "db", "rpc")
 
 
 class _Status(Struct, gc=False):
@@ -128,11 +130,16 @@ def _dotted(fields: dict[str, Any]) -> dict[str, Any]:
 
 def _is_nested(attributes: dict[str, Any]) -> bool:
     """An ingest pipeline can turn each dotted name into objects, one inside the other."""
-    return not any("." in key for key in attributes) and any(type(each) is dict for each in attributes.values())
+    return not any("." in key for key in attributes) and any(type(attributes.get(key)) is dict for key in _SPACES)
 
 
 def _unnested(fields: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in fields.items():
-        flat |= _unnested(value, f"{prefix}{key}.") if type(value) is dict and value else {prefix + key: value}
+        flat |= _unnested(value, f"{prefix}{key}.") if _is_namespace(value) else {prefix + key: value}
     return flat
+
+
+def _is_namespace(value: Any) -> bool:
+    """A value beside its name stays whole, as only the name may show it to be a secret."""
+    return type(value) is dict and bool(value) and not ("value" in value and value.keys() & {"key", "name"})
