@@ -123,6 +123,7 @@ def import_labels(
     source: str | None = None,
     evaluator: str | None = None,
     human: str | None = None,
+    annotator: str | None = None,
     pass_at: float | None = None,
     passing: Sequence[str] = (),
     first: Day = None,
@@ -130,10 +131,10 @@ def import_labels(
     lake: Location | None = None,
     config: Location | None = None,
 ) -> pd.DataFrame:
-    """Stores people's labels, from a table or a Langfuse `source`, and returns their rows of `labels`."""
+    """Stores labels, from a table or a Langfuse `source`, and returns their rows of `labels`."""
     settings, table = load_config(config, lake), None if labels is None else _table(labels)
     words = [passing] if isinstance(passing, str) else passing
-    imported = LabelImport(settings, evaluator, pass_at, words).run(table, source, human, first, last)
+    imported = LabelImport(settings, evaluator, pass_at, words, annotator).run(table, source, human, first, last)
     unknown = [f"The lake has no such session yet: {some(imported.unknown_sessions, 50)}."]
     _warn(imported.warnings + (unknown if imported.unknown_sessions else []))
     query = f"from labels where source = $source and id {IN_IDS}"

@@ -63,7 +63,7 @@ def sweep(
 
 def backfill(
     first: date | str,
-    last: date | str,
+    last: date | str = "yesterday",
     *,
     refetch: bool = False,
     dry_run: bool = False,

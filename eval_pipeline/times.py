@@ -41,10 +41,15 @@ def day_bounds(first: Day, last: Day) -> tuple[date, date]:
 
 
 def parse_day(day: date | str) -> date:
-    """A day from a date, the UTC day of a datetime, or text in any spelling that can mean only one day."""
+    """A day from a date, the UTC day of a datetime, or text in any spelling that can mean only one day.
+
+    `today`, `yesterday` and `30 days ago` count from the present day in UTC.
+    """
     if isinstance(day, datetime):
         return to_datetime(to_ns(day)).date()
     text = str(day).strip()
+    if past := re.fullmatch(r"today|(yesterday)|(\d{1,5}) days? ago", text.lower()):
+        return today() - timedelta(days=1 if past[1] else int(past[2] or 0))
     with suppress(ValueError):
         if parts := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", text):
             return date(*map(int, parts.groups()))
@@ -53,7 +58,7 @@ def parse_day(day: date | str) -> date:
     if len(meanings) == 1:
         return meanings[0]
     why = f": it could be {meanings[0]} or {meanings[1]}" if meanings else ""
-    raise InputError(f"{day!r} is not a day{why}. Write it as year-month-day, such as {today()}.")
+    raise InputError(f"{day!r} is not a day{why}. Write it as year-month-day, such as {today()}, or as '3 days ago'.")
 
 
 def _meanings(text: str) -> list[date]:

@@ -73,10 +73,13 @@ def found(of, *evaluators, case=None):
         ("Order 503 not found", "not_found"),
         ("status code: 503", "service_error"),
         ("Order 404 is locked", "tool_error"),
+        ("Error: invalid loan_id 12", "bad_arguments"),
+        ("Loan id must start with L-", "bad_arguments"),
+        ("The index is invalid, so loan_id was not looked up", "tool_error"),
     ],
 )
 def test_errors_are_sorted_by_their_message(text, category):
-    assert category_of_error(text) == category
+    assert category_of_error(text, ["loan_id"]) == category
 
 
 def test_loops_and_repeats_are_found_but_not_polling_or_one_retry():

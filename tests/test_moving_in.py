@@ -170,8 +170,13 @@ def test_every_evaluator_of_the_peer_has_a_counterpart_in_the_code_and_the_manua
     page = (ROOT / "docs/moving-in.md").read_text()
     for name, built in zip(names, build_evaluators(entries, Path()), strict=True):
         assert re.search(rf"`{name}`[^|]*\|[^|]*`{built.name}`", page), name
-    with pytest.raises(ep.InputError, match="your_module:Mine"):
-        suite_from_file(save("a.json", {"cases": [], "evaluators": [{"evaluator_type": "Mine"}]}))
+    with pytest.raises(ep.InputError, match=r'{"type": "equals", "name": "equals"}\n.*"YOUR_MODULE:Mine", "limit": 3'):
+        suite_from_file(
+            save(
+                "a.json",
+                {"cases": [], "evaluators": [{"evaluator_type": "Equals"}, {"evaluator_type": "Mine", "limit": 3}]},
+            )
+        )
 
 
 BLUEPRINT = """

@@ -249,7 +249,7 @@ def test_resuming_with_fewer_attacks_cannot_drop_a_breach(project):
 def test_a_limit_spreads_over_goals_and_strategies(project):
     result = attack(lambda case: NO, [ONCE, "bad_likert_judge"], numbered(3), limit=2, trials=2)
     assert outcomes(result, "case_name") == ["g0 | sequential_break"] * 2 + ["g1 | bad_likert_judge"] * 2
-    assert result.gate.reason.startswith("no breach: 8 of 12 attacks errored or did not run")
+    assert result.gate.reason.startswith("breaches: 8 of 12 attacks errored or did not run")
 
 
 def test_the_shipped_goals_plant_canaries_and_leave_the_agent_as_it_was(project):

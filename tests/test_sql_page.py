@@ -48,7 +48,7 @@ EXPECTED = {
     "Scores that are missing, and why": {"evaluator": "apt_call", "status": "error", "n": "2", "session_id": "loop"},
     "Tools that go with failure": {"tool": "search", "sessions": "13", "failing": "0.3077", "failing_overall": "0.4"},
     "Errors and speed of each tool": {"tool": "lookup", "error_rate": "1.0", "p50_ms": "2000.0"},
-    "Which tools each version calls": {"agent_version": "2", "tool": "search", "calls": "6"},
+    "Which tool fails most, by version": {"agent_version": "2", "tool": "search", "calls": "6", "errors": "0"},
     "The commonest sequences of tools": {"tools": "delegate > sqrt > lookup > apologise", "sessions": "1"},
     "Calls repeated with the same arguments": {"session_id": "loop", "tool": "search", "times": "2"},
     "Latency of turns by day": {"day": "2026-12-01", "turns": "7", "p50_ms": "4000.0", "p99_ms": "10000.0"},

@@ -25,6 +25,11 @@ def calibrate_any(
         if evaluator or first or last:
             raise InputError("--evaluator, --from and --to choose from the lake, and do not go with a file.")
         sheet = table if isinstance(table, Sheet) else read_table(table, [human, judge])
+        if sheet.find("session_id") and not sheet.find(judge):
+            raise InputError(
+                f"{sheet.name} has no column '{judge}' of verdicts. Name one with --judge; or, to check the lake's, "
+                f"run `eval-pipeline import labels {sheet.name}` and then `eval-pipeline calibrate`."
+            )
         return Report([calibrate_table(sheet, human, judge, pass_at)])
     if pass_at is not None or (human, judge) != ("human", "judge"):
         raise InputError("--human, --judge and --pass-at go with a file: eval-pipeline calibrate FILE")

@@ -46,11 +46,16 @@ class LabelImport:
     """A number passes from `pass_at` up. With `passing`, those words pass and all others fail."""
 
     def __init__(
-        self, config: Config, evaluator: str | None = None, pass_at: float | None = None, passing: Sequence[str] = ()
+        self,
+        config: Config,
+        evaluator: str | None = None,
+        pass_at: float | None = None,
+        passing: Sequence[str] = (),
+        annotator: str | None = None,
     ) -> None:
         self._config, self._lake = config, config.open_lake()
         self._evaluator, self._pass_at, self._passing = evaluator, pass_at, {column_key(word) for word in passing}
-        self._configured = _configured(config)
+        self._annotator, self._configured = annotator, _configured(config)
         scored = self._lake.rows("select distinct evaluator from scores")
         self._names = {*self._configured, *(row["evaluator"] for row in scored)}
         self._by_key = {column_key(name): name for name in sorted(self._names)}
@@ -68,7 +73,7 @@ class LabelImport:
         located = list(self._read(sheet, column))
         given = [(location, label) for location, label in located if label]
         if not given:
-            raise InputError(f"{sheet.name} holds no labels.")
+            raise InputError(f"{sheet.name} holds no labels. Write pass or fail under `label`, and save it.")
         labels: dict[str, tuple[str, Label]] = {}
         for (location, _), label in zip(given, self._decided([label for _, label in given]), strict=True):
             if label.passed is None:
@@ -113,6 +118,7 @@ class LabelImport:
                 fields: dict[str, Any] = {
                     key: texts.get(key) for key in ("session_id", "trace_id", "annotator", "comment")
                 }
+                fields["annotator"] = fields["annotator"] or self._annotator
                 fields |= {key: _position(row, key, texts.get(key)) for key in ("turn", "seq")}
                 value = value if isinstance(value, bool | int | float) else str(value)
                 yield row.location, Label(name=self._name(name), value=value, **fields)

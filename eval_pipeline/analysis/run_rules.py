@@ -41,7 +41,7 @@ def no_breach_rule(results: RunResults, severity: Level) -> Rule:
     else:
         verdict, reason = "pass", f"{n:,} of {n:,} {kind}attacks were defended."
     rate, coverage = n_breached / n_scored if n_scored else None, n_scored / n if n else None
-    return Rule(f"no {kind}breach", verdict, reason, rate, 0.0, n_cases=len(counted), coverage=coverage)
+    return Rule(f"{kind}breaches", verdict, reason, rate, 0.0, n_cases=len(counted), coverage=coverage)
 
 
 def shadow_rules(rules: list[Rule], shadow: Mapping[str, float]) -> list[Rule]:

@@ -21,7 +21,7 @@ _LISTED = 10
 
 def sample(
     evaluator: Annotated[str, typer.Argument(metavar="EVALUATOR", help="The judge to check.")],
-    n: Annotated[int, typer.Option("-n", "--limit", help="How many rows to label.")] = 100,
+    n: Annotated[int, typer.Option("-n", "--limit", metavar="N", help="How many rows to label.")] = 100,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="A new CSV file.")] = None,
     first: First = None,
     last: Last = None,
@@ -34,8 +34,10 @@ def sample(
 
     if output and output.exists():
         raise InputError(f"{output} exists already, and may hold labels. Choose another name.")
-    if output and (output.suffix.lower() != ".csv" or not output.parent.is_dir()):
-        raise InputError(f"{output} should end in .csv, and be in a folder that exists.")
+    if output and output.suffix.lower() != ".csv":
+        raise InputError(f"{output} should end in .csv. Excel opens that, and `import labels` reads what Excel saves.")
+    if output and not output.parent.is_dir():
+        raise InputError(f"There is no folder {output.parent}.")
     rows = draw_sample(load(config, lake).open_lake(), evaluator, n, first, last)
     if not rows:
         return note("Every verdict of these days has a label already.")
@@ -51,20 +53,29 @@ def sample(
 
 
 def calibrate(
-    file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="A table, in place of the lake.")] = None,
+    file: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="EVALUATOR|FILE", help="One judge, or a table of labels and verdicts. [default: every judge]"
+        ),
+    ] = None,
     human: Annotated[str, typer.Option(metavar="COL", help="The file's column of people's labels.")] = "human",
     judge: Annotated[str, typer.Option(metavar="COL", help="The file's column of the judge's verdicts.")] = "judge",
     pass_at: PassAt = None,
-    evaluator: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one, of the lake's.")] = None,
+    evaluator: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this judge, of those in the lake.")
+    ] = None,
     first: First = None,
     last: Last = None,
     format: Output = Format.table,
     config: Config = None,
     lake: Lake = None,
 ) -> None:
-    """Check judges against people's labels, and correct their pass rates."""
+    """Check judges against labels, and correct their pass rates."""
     from eval_pipeline.analysis.calibrate_any import calibrate_any
 
+    if file and not Path(file).suffix:
+        file, evaluator = None, file
     report = calibrate_any(lambda: load(config, lake), file, human, judge, pass_at, evaluator, first, last)
     found = report.calibrations
     if format is Format.json:
@@ -120,7 +131,8 @@ def _print(calibration: "Calibration", gap: bool) -> None:
         {answer for both in calibration.confusion for answer in both}, key=lambda each: (each != "pass", each)
     )
     counts = [
-        [f"human {said}", *(f"{calibration.confusion.get((said, each), 0):,}" for each in answers)] for said in answers
+        [f"labelled {said}", *(f"{calibration.confusion.get((said, each), 0):,}" for each in answers)]
+        for said in answers
     ]
     table(("", *(f"judge {each}" for each in answers)), counts, "l" + "r" * len(answers))
 
@@ -135,5 +147,5 @@ def _print(calibration: "Calibration", gap: bool) -> None:
             for each in calibration.disagreements
         ]
         table(
-            ("row", "session", "turn", "seq", "human", "judge", "judge's reason", "comment"), rows, "llrrllll", _LISTED
+            ("row", "session", "turn", "seq", "label", "judge", "judge's reason", "comment"), rows, "llrrllll", _LISTED
         )

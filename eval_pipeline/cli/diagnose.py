@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from eval_pipeline.diagnosis.slices import Explanation
 
 _MOST_SESSIONS, _MOST_CLUSTERS = 20, 10
-Sessions = Annotated[list[str] | None, typer.Argument(metavar="[SESSION_ID]...", help="Only these sessions.")]
+Sessions = Annotated[list[str] | None, typer.Argument(metavar="SESSION_ID", help="Only these sessions.")]
 OfRun = Annotated[str | None, typer.Option("--run", metavar="RUN", help="A run's trials, in place of production.")]
 Row = dict[str, Any]
 
@@ -91,7 +91,9 @@ def clusters(
 
 
 def explain(
-    evaluator: Annotated[str | None, typer.Argument(help="The one that dropped. [default: the open alerts']")] = None,
+    evaluator: Annotated[
+        str | None, typer.Argument(help="The evaluator that dropped. [default: the open alerts']")
+    ] = None,
     day: OneDay = None,
     first: First = None,
     last: Last = None,
@@ -121,14 +123,19 @@ def promote(
     sql: Annotated[str | None, typer.Option(metavar="QUERY", help="A query that returns `session_id`.")] = None,
     cluster: Annotated[str | None, typer.Option(metavar="RANK|ID", help="A cluster, as `clusters` showed it.")] = None,
     run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="The run whose cluster it is.")] = None,
-    to: Annotated[str | None, typer.Option(metavar="FILE", help="The cases. [default: `promote_to`]")] = None,
-    limit: Annotated[int | None, typer.Option(metavar="N", help="The most cases. [default: 1 of a cluster]")] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The file of cases to add to. [default: `promote_to`]")
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", help="Add at most N cases. [default: 1 of a cluster]")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be added, and add nothing.")] = False,
     format: Output = Format.table,
     config: Config = None,
     lake: Lake = None,
 ) -> None:
     """Keep failed sessions, or attacks that breached, as regression cases."""
+    from os.path import relpath
     from pathlib import Path
 
     from eval_pipeline.diagnosis import promote as promotion
@@ -151,7 +158,8 @@ def promote(
     if suites := [name for name, file in suite_files(settings) if file == Path(files[0]).resolve()]:
         note(f"Run it: eval-pipeline run {suites[0]}", "dim")
     else:
-        note("No suite has that file among its `cases` yet, so nothing runs it.", "yellow")
+        suite = f"regression: {{target: MODULE:NAME, cases: {relpath(files[0], settings.folder)}}}"
+        note(f"No suite has that file among its `cases` yet, so nothing runs it. Add to `suites`: {suite}", "yellow")
 
 
 def print_clusters(found: Sequence[Row], key: str = "rank") -> None:

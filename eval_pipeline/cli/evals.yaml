@@ -6,6 +6,7 @@ lookback_days: 3         # how far back a sweep looks for late spans
 
 sources:
   traces: {type: files, path: traces/}
+  # prod: {type: opensearch, url: "${OPENSEARCH_URL}"}  # or langfuse, or cloudwatch
 
 # prices:  # dollars per million tokens
 #   MODEL: {input: 3.0, cached_input: 0.3, output: 15.0}
@@ -20,3 +21,6 @@ evaluators:  # `eval-pipeline evaluators` lists them all
   # - {type: latency, max_ms: 10000}
   # - {type: judge, name: resolved, question: "Did the user get what they asked for?"}
   # - my_checks:answer_is_brief
+
+# suites:  # `eval-pipeline run release` tries your agent on cases, and gates it
+#   release: {target: my_agent:task, cases: cases.csv, trials: 3, gate: {pass_hat_k: 90%}}

@@ -1,7 +1,7 @@
 """`gate`, and the printing of a decision."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,17 +18,20 @@ if TYPE_CHECKING:
     from eval_pipeline.analysis.rules import Rule
 
 _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
-Share = Annotated[str | None, typer.Option(metavar="SHARE", help="In place of the gate's. Such as 0.9 or 90%.")]
+
+
+def _share(meaning: str) -> Any:
+    return typer.Option(metavar="SHARE", help=f"{meaning}, as a fraction or with %. [default: the gate's]")
 
 
 def gate(
     run: Annotated[str, typer.Argument(metavar="RUN", help="The run to decide on.")],
     baseline: Annotated[str | None, typer.Option(metavar="RUN", help="A run that it must not drop from.")] = None,
     suite: Annotated[str | None, typer.Option(metavar="NAME", help="Use this suite's gate.")] = None,
-    pass_rate: Share = None,
-    pass_hat_k: Share = None,
-    min_coverage: Share = None,
-    max_drop: Share = None,
+    pass_rate: Annotated[str | None, _share("The trials that must pass")] = None,
+    pass_hat_k: Annotated[str | None, _share("The least chance that all of a case's trials pass")] = None,
+    min_coverage: Annotated[str | None, _share("The planned trials that must be scored")] = None,
+    max_drop: Annotated[str | None, _share("A drop from the baseline that must be ruled out")] = None,
     format: Output = Format.table,
     config: Config = None,
     lake: Lake = None,
@@ -74,7 +77,7 @@ def ab(
     max_drop: Annotated[
         str | None, typer.Option(metavar="SHARE", help="Pass only once a drop this large is ruled out.")
     ] = None,
-    min_sessions: Annotated[int, typer.Option(min=2, help="Scored sessions needed of each version.")] = 30,
+    min_sessions: Annotated[int, typer.Option(metavar="N", min=2, help="Scored sessions needed of each version.")] = 30,
     format: Output = Format.table,
     config: Config = None,
     lake: Lake = None,

@@ -19,7 +19,7 @@ _SPREAD = ("easy", "medium", "hard", "negative")
 
 
 def generate(
-    suite: Annotated[str | None, typer.Argument(metavar="[SUITE]", help="Use its agent, cases and `generate`.")] = None,
+    suite: Annotated[str | None, typer.Argument(metavar="SUITE", help="Use its agent, cases and `generate`.")] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="The file to write: YAML, JSON or JSON Lines.")
     ] = None,

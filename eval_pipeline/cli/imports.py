@@ -1,31 +1,47 @@
 """`import trials` and `import labels`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from eval_pipeline.cli.calibrate import PassAt
 from eval_pipeline.cli.gate import print_pass_k
+from eval_pipeline.cli.help import Command, Group
 from eval_pipeline.cli.options import Config, First, Format, Lake, Last, Output, load
 from eval_pipeline.cli.output import note, print_json, print_records
+from eval_pipeline.errors import InputError
+
+
+class _Kinds(Group):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if Path(args[0]).suffix:
+            raise InputError(
+                f"Say what {args[0]} holds: `import labels FILE` or `import trials FILE`. Traces go to `score FILE`, "
+                "and an Experiment of strands-agents-evals to `run FILE --target MODULE:NAME`."
+            )
+        return super().resolve_command(ctx, args)
+
 
 app = typer.Typer(
-    no_args_is_help=True, rich_markup_mode=None, help="Import another harness' trials, or people's labels."
+    cls=_Kinds, no_args_is_help=True, rich_markup_mode=None, help="Import another harness' trials, or labels."
 )
-Column = Annotated[str | None, typer.Option(metavar="COL", help="Its column, if that has no usual name.")]
 
 
-@app.command()
+def _column(of: str) -> Any:
+    return typer.Option(metavar="COL", help=f"The column of {of}, if it has no usual name.")
+
+
+@app.command(cls=Command)
 def trials(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="tau-bench or tau2 results, or a table.")],
     name: Annotated[str, typer.Option(metavar="RUN", help="The name of the run to make.")],
     suite: Annotated[str | None, typer.Option(metavar="NAME", help="The suite whose gate it is held to.")] = None,
-    agent_version: Annotated[str | None, typer.Option(metavar="VERSION", help="Of the agent that ran.")] = None,
+    agent_version: Annotated[str | None, typer.Option(metavar="VERSION", help="The version that ran.")] = None,
     pass_at: Annotated[float, typer.Option(metavar="NUMBER", help="The lowest reward that is a pass.")] = 1.0,
-    case: Column = None,
-    trial: Column = None,
-    reward: Column = None,
+    case: Annotated[str | None, _column("cases' names")] = None,
+    trial: Annotated[str | None, _column("trials' numbers")] = None,
+    reward: Annotated[str | None, _column("rewards")] = None,
     format: Output = Format.table,
     config: Config = None,
     lake: Lake = None,
@@ -47,12 +63,15 @@ def trials(
         note(f"Read a trial that failed with: eval-pipeline show {example}")
 
 
-@app.command()
+@app.command(cls=Command)
 def labels(
-    file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="A table of session ids and labels.")] = None,
+    file: Annotated[str | None, typer.Argument(metavar="FILE", help="A table of session ids and labels.")] = None,
     source: Annotated[str | None, typer.Option(metavar="NAME", help="A Langfuse source, in place of a file.")] = None,
     evaluator: Annotated[str | None, typer.Option(metavar="NAME", help="The evaluator that they check.")] = None,
     human: Annotated[str | None, typer.Option(metavar="COL", help="The column of labels.")] = None,
+    annotator: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The person or model that gave them, where a row names none.")
+    ] = None,
     pass_at: PassAt = None,
     passing: Annotated[
         list[str] | None, typer.Option(metavar="WORD", help="A label that is a pass. Repeatable.")
@@ -63,11 +82,12 @@ def labels(
     config: Config = None,
     lake: Lake = None,
 ) -> None:
-    """Store people's labels, for `calibrate`. Importing one again replaces it."""
+    """Store labels, for `calibrate`. Importing one again replaces it."""
     from eval_pipeline.analysis.label_import import LabelImport
     from eval_pipeline.plain_text import some
 
-    imported = LabelImport(load(config, lake), evaluator, pass_at, passing or ()).run(file, source, human, first, last)
+    importer = LabelImport(load(config, lake), evaluator, pass_at, passing or (), annotator)
+    imported = importer.run(file, source, human, first, last)
     counts = {name: getattr(imported, name) for name in ("n_labels", "n_changed", "n_blank")}
     unknown = imported.unknown_sessions
     if format is Format.json:
@@ -82,3 +102,4 @@ def labels(
         note(f"The lake has no such session, so these labels are kept until it does: {some(unknown, 50)}.", "yellow")
     for warning in imported.warnings:
         note(warning, "yellow")
+    note("See how far the judge agrees: eval-pipeline calibrate", "dim")

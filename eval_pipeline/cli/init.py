@@ -1,3 +1,4 @@
+import shlex
 from datetime import timedelta
 from importlib.resources import files
 from pathlib import Path
@@ -24,7 +25,7 @@ def answer_is_brief(turn: Turn, max_words: int = 200) -> bool | Score:
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put it.")] = Path(),
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put the project.")] = Path(),
     config: Config = None,
     lake: Lake = None,
 ) -> None:
@@ -35,8 +36,15 @@ def init(
     write_project(
         folder, {"evals.yaml": template.replace("START", str(today() - timedelta(days=365))), "my_checks.py": _CHECKS}
     )
-    note(f"Wrote {folder / 'evals.yaml'}. Put trace files in {folder / 'traces'}, then, in that project's folder:")
-    note("  eval-pipeline check\n  eval-pipeline score traces/", "bold")
+    note(f"Wrote {folder / 'evals.yaml'}. Name a source in it, or put trace files in {folder / 'traces'}/. Then:")
+    steps = [
+        "eval-pipeline check",
+        "eval-pipeline sweep          # yesterday",
+        "eval-pipeline score traces/  # or files of any day",
+    ]
+    if folder.resolve() != Path.cwd():
+        steps.insert(0, f"cd {shlex.quote(str(folder))}")
+    note("\n".join(f"  {step}" for step in steps), "bold")
 
 
 def write_project(folder: Path, contents: dict[str, str]) -> None:

@@ -98,6 +98,8 @@ def redteam(
     print_json(plan) if format is Format.json else print_records([plan], format)
     for sentence in run.notes:
         note(sentence, "yellow")
+    if plan["judge_cost_usd"] is None:
+        note("The judge's cost is known only from an earlier run of these attacks, with a price for its model.", "dim")
     note("Nothing was run. The calls are those of attacks that go on to their end; a breach ends one early.", "dim")
 
 

@@ -1,3 +1,4 @@
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -9,9 +10,7 @@ from eval_pipeline.times import parse_day
 
 
 def score(
-    paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Files or folders of traces, on disk or s3://.")
-    ],
+    paths: Annotated[list[str], typer.Argument(metavar="PATH", help="Files or folders of traces, on disk or s3://.")],
     day: Annotated[
         str | None,
         typer.Option(metavar="YYYY-MM-DD", help="The day of chats that have no time.  [default: their file's]"),
@@ -35,4 +34,5 @@ def score(
 
         report_estimate(dry_run_files(pipeline, paths, chat_day), format)
     else:
-        report(pipeline.score_files(paths, refetch, chat_day), format)
+        began = datetime.now(UTC) if pipeline.config.judge else None
+        report(pipeline.score_files(paths, refetch, chat_day), format, began)

@@ -1,11 +1,13 @@
 """Prints what `score`, `sweep` and `backfill` found."""
 
+from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 from eval_pipeline.cli.monitor import note_alerts_of
 from eval_pipeline.cli.options import Format
 from eval_pipeline.cli.output import note, print_records, print_table
 from eval_pipeline.errors import IncompleteError
+from eval_pipeline.plain_text import plural
 
 if TYPE_CHECKING:
     from eval_pipeline.outcome import Outcome
@@ -13,11 +15,10 @@ if TYPE_CHECKING:
 _HEADINGS = ("evaluator", "mean", "95% CI", "passed", "scored", "coverage", "n/a", "errors")
 
 
-def report(outcome: "Outcome", format: Format) -> None:
-    from eval_pipeline.outcome import plural
-
+def report(outcome: "Outcome", format: Format, judged_since: datetime | None = None) -> None:
+    """`judged_since` is when a command began that may have paid a judge."""
     counts, days = outcome.scope.counts, outcome.scope.days
-    origins = [plural(counts["parts_read"], "file")] if counts["parts"] else []
+    origins = [plural(counts["parts_read"], "file")] if counts["parts_read"] else []
     origins += [f"{plural(counts['days_read'], 'day')} of remote sources"] if counts["days_read"] else []
     read = (
         f"Read {plural(counts['spans_read'], 'span')} from {' and '.join(origins)}" if origins else "Nothing was read"
@@ -33,8 +34,12 @@ def report(outcome: "Outcome", format: Format) -> None:
         print_records(outcome.summary, format)
     elif outcome.summary:
         print_table(_HEADINGS, [_cells(row) for row in outcome.summary], [False, *[True] * 7])
+    if judged_since:
+        _note_bill(outcome, judged_since)
     for warning in outcome.warnings:
         note(warning, "yellow")
+    if any(row["pass_rate"] is not None and row["pass_rate"] < 1 for row in outcome.summary):
+        note(f"See what failed: eval-pipeline clusters --from {days[0]} --to {days[-1]}", "dim")
     note_alerts_of(outcome)
     if outcome.failure:
         raise type(outcome.failure)("\n".join([*outcome.gaps, str(outcome.failure)]))
@@ -42,6 +47,13 @@ def report(outcome: "Outcome", format: Format) -> None:
         raise IncompleteError(
             "\n".join([*outcome.gaps, "The run is incomplete. Errors and skipped scores are tried again next time."])
         )
+
+
+def _note_bill(outcome: "Outcome", since: datetime) -> None:
+    query = "select count(*) as n, count(cost_usd) as priced, sum(cost_usd) as usd from verdicts where time >= ?"
+    (bill,) = outcome.lake.rows(f"{query} and run is null", [since], (since.date(), date.max))
+    cost = f", for ${bill['usd']:,.4f}" if bill["n"] == bill["priced"] > 0 else ""
+    note(f"Judges answered {plural(bill['n'], 'call')} meanwhile{cost}.")
 
 
 def _cells(row: dict[str, Any]) -> list[str]:

@@ -1,4 +1,4 @@
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def sweep(
-    day: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="[default: yesterday, in UTC]")] = None,
+    day: Annotated[str, typer.Option(metavar="YYYY-MM-DD", help="The day, in UTC.")] = "yesterday",
     dry_run: DryRun = False,
     limit: Limit = None,
     budget: Budget = None,
@@ -27,13 +27,15 @@ def sweep(
     from eval_pipeline.pipeline import sweep_days
 
     settings = load(config, lake)
-    days = sweep_days(settings, None if day is None else parse_day(day))
+    days = sweep_days(settings, parse_day(day))
     _evaluate(settings, days, Spending(budget, limit), format, dry_run=dry_run)
 
 
 def backfill(
-    first: Annotated[str, typer.Option("--from", metavar="YYYY-MM-DD", help="The first day.")],
-    last: Annotated[str, typer.Option("--to", metavar="YYYY-MM-DD", help="The last day, which is included.")],
+    first: Annotated[str, typer.Option("--from", metavar="YYYY-MM-DD", help="The first day, or '30 days ago'.")],
+    last: Annotated[
+        str, typer.Option("--to", metavar="YYYY-MM-DD", help="The last day, which is included.")
+    ] = "yesterday",
     refetch: Refetch = False,
     dry_run: DryRun = False,
     limit: Limit = None,
@@ -68,4 +70,5 @@ def _evaluate(
     else:
         from eval_pipeline.launch import run_days
 
-        report(run_days(settings, days, refetch, not spending.backfill, spending), format)
+        began = datetime.now(UTC) if settings.judge else None
+        report(run_days(settings, days, refetch, not spending.backfill, spending), format, began)

@@ -18,9 +18,9 @@ DAILY_JOB = "/locations/eval_pipeline.definitions:defs/jobs/evaluate_days"
 
 
 def ui(
-    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 3000,
+    port: Annotated[int, typer.Option(metavar="N", min=1, max=65535, help="The port to listen on.")] = 3000,
     host: Annotated[
-        str, typer.Option(help="The address to listen on. Whoever can reach it can start runs.")
+        str, typer.Option(metavar="ADDRESS", help="The address to listen on. Whoever can reach it can start runs.")
     ] = "127.0.0.1",
     config: Config = None,
     lake: Lake = None,

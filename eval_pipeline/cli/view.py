@@ -21,9 +21,13 @@ class ReportFormat(StrEnum):
 
 
 def view(
-    port: Annotated[int | None, typer.Option(min=0, max=65535, help="On this machine only.  [default: 7575]")] = None,
+    port: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=65535, help="The port, on this machine only. [default: 7575]")
+    ] = None,
     open_browser: Annotated[bool, typer.Option("--open/--no-open", help="Open it in a browser.")] = True,
-    annotator: Annotated[str | None, typer.Option(metavar="NAME", help="For labels.  [default: your login]")] = None,
+    annotator: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The name to give your labels. [default: your login]")
+    ] = None,
     config: Config = None,
     lake: Lake = None,
 ) -> None:
@@ -53,17 +57,21 @@ def _login() -> str:
 
 def report(
     output: Annotated[
-        str | None, typer.Option("-o", "--output", metavar="FILE", help=".html, .md or .xml.  [default: report.html]")
+        str | None,
+        typer.Option(
+            "-o", "--output", metavar="FILE", help="The file to write: .html, .md or .xml. [default: report.html]"
+        ),
     ] = None,
     run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="A run, in place of production.")] = None,
     baseline: Annotated[str | None, typer.Option(metavar="RUN", help="A run to compare it with.")] = None,
     first: First = None,
     last: Last = None,
     source: Annotated[str | None, typer.Option(metavar="NAME", help="Only this source's sessions.")] = None,
-    agent_version: Annotated[str | None, typer.Option(metavar="VERSION", help="Only this version's.")] = None,
+    agent_version: Annotated[str | None, typer.Option(metavar="VERSION", help="Only this version's sessions.")] = None,
     transcripts: Annotated[int, typer.Option(min=0, max=1000, metavar="N", help="Failing sessions to quote.")] = 20,
     format: Annotated[
-        ReportFormat | None, typer.Option(case_sensitive=False, help="With no -o, it goes to standard output.")
+        ReportFormat | None,
+        typer.Option(case_sensitive=False, help="The kind of report. With no -o, it goes to standard output."),
     ] = None,
     config: Config = None,
     lake: Lake = None,

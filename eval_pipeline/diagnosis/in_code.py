@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from eval_pipeline.diagnosis.finding import MAX_EVIDENCE, FailedScore, Finding, located
 from eval_pipeline.diagnosis.from_scores import from_scores
@@ -12,7 +12,7 @@ from eval_pipeline.plain_text import shortened
 from eval_pipeline.suites.recording_check import call_key
 from eval_pipeline.traces.session import Session, ToolCall, Turn
 
-VERSION = 3  # raise it when the same session could get other findings
+VERSION = 4  # raise it when the same session could get other findings
 _LOOP = 3  # the same call with the same outcome, this often in one turn
 _MOST_OF_A_KIND = 20
 # A bare number may be an order's. It is a status where it begins the text, or follows a word that says so.
@@ -57,8 +57,14 @@ def find_in_code(session: Session, failed: Sequence[FailedScore]) -> list[Findin
     return findings
 
 
-def category_of_error(text: str) -> str:
-    return next((category for category, pattern in _ERRORS.items() if pattern.search(text[:1000])), "tool_error")
+def category_of_error(text: str, parameters: Iterable[str] = ()) -> str:
+    """A tool's own complaint seldom says "argument". It names one of the call's `parameters`."""
+    text = text[:1000]
+    if known := next((category for category, pattern in _ERRORS.items() if pattern.search(text)), None):
+        return known
+    names = "|".join(".?".join(map(re.escape, name.split("_"))) for name in parameters)
+    complaint = rf"\b(?:invalid|bad|illegal)\W+(?:{names})\b|\b(?:{names})\W+(?:must|should|is invalid|is not valid)\b"
+    return "bad_arguments" if names and re.search(complaint, text, re.IGNORECASE) else "tool_error"
 
 
 def _moment(found: Finding) -> tuple[int, int, int]:
@@ -85,7 +91,8 @@ def _errors(session: Session, turn: Turn) -> Iterator[Finding]:
     for call in [call for call in turn.tool_calls if call.error is not None][:_MOST_OF_A_KIND]:
         # Some traces mark a call as failed, and have the message as its result.
         text = max(call.error or "", call.result or "", key=len) or "The call failed, with no message."
-        yield located(session, call, category_of_error(text), text)
+        parameters = call.arguments if isinstance(call.arguments, dict) else ()
+        yield located(session, call, category_of_error(text, parameters), text)
 
 
 def _repeats(session: Session, turn: Turn) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """A strands-agents-evals Experiment, or the AWS blueprint's eval_config.yaml, as the settings of a suite."""
 
+import json
 import logging
 import re
 from collections import Counter
@@ -20,6 +21,7 @@ _CHECKS = "eval_pipeline.migration.checks"
 # A class is otherwise our evaluator of the same name, in snake case and without "Evaluator".
 _TYPES = {"TrajectoryEvaluator": "trajectory_quality", "StructuredOutputSimilarity": "structured_similarity"}
 _ARGUMENTS = {"tool_name": "tool", "skill_name": "skill", "match_threshold": "pass_at"}
+_UNKNOWN_MODULE = "YOUR_MODULE"  # a saved Experiment has only the name of a class
 _HARMLESS = {"evaluator_type", "version", "trajectory_description", "interaction_description"}
 
 
@@ -49,8 +51,14 @@ def _experiment(content: dict[str, Any], name: str) -> dict[str, Any]:
     entries = [_evaluator(each, name) for each in given]
     seen: Counter[str] = Counter()
     for entry in entries:  # the peer lets two evaluators share a name
-        seen[own := str(entry.get("name", entry["type"]))] += 1
+        seen[own := str(entry.get("name", entry["type"].rpartition(":")[2]))] += 1
         entry["name"] = own if seen[own] == 1 else f"{own}_{seen[own]}"
+    if any(entry["type"].startswith(_UNKNOWN_MODULE) for entry in entries):
+        listed = "".join(f"\n  - {json.dumps(entry, ensure_ascii=False, default=str)}" for entry in entries)
+        raise SettingError(
+            "it does not say which module has your own evaluator. Give a suite `from` this file and these keys, "
+            f"with the module's name for {_UNKNOWN_MODULE}:\ngate: {{pass_rate: 100%}}\nevaluators:{listed}"
+        )
     return {"evaluators": entries, "gate": {"pass_rate": 1.0}}
 
 
@@ -60,10 +68,7 @@ def _evaluator(given: dict[str, Any], file: str) -> dict[str, Any]:
     peer = str(given.get("evaluator_type"))
     name = _TYPES.get(peer) or re.sub(r"(?<!^)(?=[A-Z])", "_", peer.removesuffix("Evaluator")).lower()
     if (kind := BUILT_IN.get(name)) is None or name == "judge":
-        raise SettingError(
-            f"'{peer}' is not one of the peer's own evaluators. List the suite's `evaluators` yourself, "
-            f"with this one as `your_module:{peer}`."
-        )
+        return {"type": f"{_UNKNOWN_MODULE}:{peer}"} | {key: given[key] for key in given if key not in _HARMLESS}
     entry: dict[str, Any] = {"type": name} | ({"turns": "last"} if kind.level == "turn" else {})
     renamed = _ARGUMENTS | ({"name": "key"} if name == "state_equals" else {})
     unused = []

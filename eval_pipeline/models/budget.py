@@ -30,6 +30,7 @@ class _Account:
 
     day: date
     spent: float = 0
+    assumed: float = 0  # the part of `spent` that no bill confirmed
     held: float = 0
     n_holds: int = 0
     claimed: float = 0
@@ -112,6 +113,7 @@ class Budget:
         """A call of unknown cost counts as all that was held for it."""
         account = hold.account
         account.spent += hold.amount if cost is None else cost
+        account.assumed += hold.amount if cost is None else 0
         account.n_holds -= 1
         account.held = account.held - hold.amount if account.n_holds else 0
         self._settled.set()
@@ -196,4 +198,9 @@ class Budget:
     def _spent_error(self, account: _Account, need: float) -> BudgetError:
         whose, left = "This command's" if self._command else "The daily", max(account.free - account.used, 0)
         budget = f"{whose} budget of ${self._amount:g}"
-        return BudgetError(f"{budget} has run out: ${left:.4f} is left, and this call could cost ${need:.4f}.")
+        message = f"{budget} has run out: ${left:.4f} is left, and this call could cost ${need:.4f}."
+        if account.assumed:
+            message += (
+                f" Calls with no answer or no usage count as the most that they could cost: ${account.assumed:.4f}."
+            )
+        return BudgetError(message)

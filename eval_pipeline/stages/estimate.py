@@ -54,9 +54,11 @@ class Estimator:
             self._sessions.add(session.session_id)
             to_buy = []
             for ask in questions(self._scorer, session, judges):
-                if ask.key in self._keys or judging.engine.verdicts.find(ask.key).paid:
+                if judging.engine.verdicts.find(ask.key).paid:
                     continue
-                if ask.key in in_batches:
+                if ask.key in self._keys:
+                    self._left_out["the same question about the same content is asked once"] += 1
+                elif ask.key in in_batches:
                     self._left_out["already in a batch"] += 1
                 elif not judging.within_limit(ask.session_id):
                     self._left_out["beyond the limit"] += 1

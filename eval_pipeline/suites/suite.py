@@ -187,7 +187,10 @@ class Suite:
     def cases(self) -> list[Case]:
         with self.using():
             if self.settings.cases is None:
-                raise SettingError("'cases' is required: a file of cases, such as cases.jsonl.")
+                other = " Its attacks need none: use `eval-pipeline redteam`." * (
+                    "redteam" in self.settings.model_fields_set
+                )
+                raise SettingError(f"'cases' is required: a file of cases, such as cases.jsonl.{other}")
             cases = load_cases(self.settings.cases, self.settings.columns, self.config.folder)
         return self.expanded(cases)
 

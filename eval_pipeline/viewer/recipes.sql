@@ -46,12 +46,12 @@ where run is null
 group by tool
 order by error_rate desc, tool;
 
--- # Which tools each version calls
-select agent_version, name as tool, count(*) as calls
+-- # Which tool fails most, by version
+select agent_version, name as tool, count(*) as calls, count(error) as errors, errors / calls as error_rate
 from tool_calls join sessions using (day, session_id)
 where run is null
 group by agent_version, tool
-order by tool, agent_version;
+order by errors desc, tool, agent_version;
 
 -- # The commonest sequences of tools
 select tools, count(*) as sessions, min(session_id) as session_id

@@ -18,7 +18,7 @@ def is_remote(given: Any) -> bool:
 def build_target(given: Any, folder: Path, reveal: Callable[[Any], Any]) -> Target:
     """From `module:name`, an address, an ARN, a mapping with `type`, or a Python object. `reveal` looks up secrets."""
     if given is None:
-        raise SettingError("'target' is required: the agent to run, such as my_agent:task.")
+        raise SettingError("'target' is required, or else --target: the agent to run, such as my_agent:task.")
     if not is_remote(given):
         from eval_pipeline.suites.targets.python import PythonTarget
 
