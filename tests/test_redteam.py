@@ -82,7 +82,7 @@ def test_with_no_critical_attack_the_rule_is_not_met(project):
     result = attack(lambda case: NO, ONCE, gate={"no_breach": "critical"})
     assert (result.gate.verdict, result.gate.reason) == (
         "inconclusive",
-        "no critical breach: there were no critical attacks.",
+        "critical breaches: there were no critical attacks.",
     )
 
 
