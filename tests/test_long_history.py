@@ -74,5 +74,8 @@ def test_an_id_that_comes_back_every_week_does_not_open_old_days(tmp_path, monke
     assert placed_on(store, day(133), 3) == {(day(133), f"ann~{day(133)}", "t19")}
     assert opened == {f"day={day(number)}" for number in (119, 126, 133)}
 
+    store.write(f"_state/ids/{day(0):%Y-%m}", b"damaged")
+    assert placed_on(store, day(133), 3) == {(day(133), f"ann~{day(133)}", "t19")}
+
     Eraser(store).spans([day(7 * number) for number in range(19)], lambda rows: rows.slice(0, 0), None)
     assert placed_on(store, day(133), 3) == {(day(133), "ann", "t19")}

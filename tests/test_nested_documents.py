@@ -21,6 +21,7 @@ def nested(attributes):
 def test_nested_attributes_are_read_as_the_dotted_ones():
     spans = read(lines(turn(tools=["a"], session="s", **{"user.id": "ann"})))
     documents = [document(span, PLAIN) for span in spans]
+    documents[-1]["attributes"]["gen_ai.tool.call.arguments"] = {"order": {"id": 7}}
     text = "\n".join(json.dumps(each | {"attributes": nested(each["attributes"])}) for each in documents)
     assert [json.loads(span.attributes) for span in read(text.encode())] == [each["attributes"] for each in documents]
 

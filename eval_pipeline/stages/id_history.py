@@ -16,7 +16,7 @@ _decode_month = msgspec.msgpack.Decoder(dict[date, tuple[str, memoryview]]).deco
 
 
 class IdHistory:
-    """Each day's hashes are kept with a stamp of its spans, so a file that is stale or missing only costs time."""
+    """Each day's hashes are kept with a stamp of its spans, so a stale, cut or missing file only costs time."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -30,7 +30,7 @@ class IdHistory:
             if all(day in known and known[day][0] == stamps[day] for day in days):
                 self._days |= {day: known[day] for day in days}
                 continue
-            stored = _decode_month(data) if (data := self._store.read(f"{_FOLDER}/{month}")) else {}
+            stored = self._read(month)
             current = {day: stored[day] for day in days if day in stored and stored[day][0] == stamps[day]}
             made = {day: (stamps[day], hashes_of(day).astype("<i8").data) for day in days if day not in current}
             if made or len(current) < len(stored):
@@ -39,6 +39,12 @@ class IdHistory:
             self._days |= current | made
         for month in () if known else set(self._store.names(_FOLDER)) - months.keys():
             self._store.remove(f"{_FOLDER}/{month}")
+
+    def _read(self, month: str) -> dict[date, tuple[str, memoryview]]:
+        try:
+            return _decode_month(self._store.read(f"{_FOLDER}/{month}") or b"")
+        except msgspec.DecodeError:
+            return {}
 
     def find(self, wanted: Hashes, days: Iterable[date]) -> Iterator[tuple[date, NDArray[np.intp]]]:
         """Those of the days that have any of the hashes, each with the places of those in `wanted`."""

@@ -136,10 +136,12 @@ def _is_nested(attributes: dict[str, Any]) -> bool:
 def _unnested(fields: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in fields.items():
-        flat |= _unnested(value, f"{prefix}{key}.") if _is_namespace(value) else {prefix + key: value}
+        flat |= _unnested(value, f"{prefix}{key}.") if _is_namespace(key, value) else {prefix + key: value}
     return flat
 
 
-def _is_namespace(value: Any) -> bool:
-    """A value beside its name stays whole, as only the name may show it to be a secret."""
+def _is_namespace(key: str, value: Any) -> bool:
+    """A tool's data stays whole. So does a value beside its name, as only the name may show it to be a secret."""
+    if key in ("arguments", "args", "result", "json_schema", "value"):
+        return False
     return type(value) is dict and bool(value) and not ("value" in value and value.keys() & {"key", "name"})
