@@ -9,6 +9,7 @@ import pytest
 
 from eval_pipeline import Lake
 from eval_pipeline.lake.catalogue import TABLES, VIEWS
+from eval_pipeline.lake.query import run_query
 from eval_pipeline.lake.run_tables import TRIALS
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.lake.views import View
@@ -198,3 +199,19 @@ def test_a_folder_that_cannot_be_listed_is_an_error_and_not_a_day_without_rows(p
     monkeypatch.setattr(os, "scandir", scandir)
     result = project.cli("sql", "select count(*) from scores")
     assert (result.code, result.out, "Permission denied" in result.err) == (3, "", True)
+
+
+def test_a_query_never_meets_a_moving_session_on_both_days(project):
+    project.configure().write("a.jsonl", turn(session="s", at="2026-12-02T00:03:00") + turn(at="2026-12-01T12:00:00"))
+    project.run_days("2026-12-01", "2026-12-02")
+
+    def slowly(result):
+        """Reads the later day, lets the session move, and then reads the earlier day."""
+        later = result.filter("day = '2026-12-02'").fetchall()
+        if later:
+            project.write("b.jsonl", turn(session="s", at="2026-12-01T23:58:00"))
+            project.run_days("2026-12-01")
+        return later + result.filter("day = '2026-12-01'").fetchall()
+
+    rows = run_query(project.lake.store, "select day from sessions where session_id = 's'", slowly)
+    assert rows == [(date(2026, 12, 1),)]

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 
-from eval_pipeline.errors import InputError, PipelineError, is_interrupt
+from eval_pipeline.errors import IncompleteError, InputError, PipelineError, is_interrupt
 from eval_pipeline.lake.catalogue import TABLES, VIEWS
 from eval_pipeline.lake.folder import Folder
 from eval_pipeline.lake.store import File, Store
@@ -87,6 +87,7 @@ def run_query(
     # Any other statement could leave a table or a setting behind in the shared database.
     opened = opened or (cursor if _ONE_SELECT.fullmatch(query) else connect)
     for attempt in range(1, _ATTEMPTS + 1):
+        move = store.last_move()
         files = {table: table_files(store, table, days) for table in tables}
         with _scan(store, attempt) as scan, opened() as connection:
             try:
@@ -95,7 +96,9 @@ def run_query(
                     ";".join([*made, *(f"create temp view {view.name} as {view.query}" for view in views)])
                 )
                 result = connection.sql(query, params=parameters)
-                return fetch(connection.sql("select true as done") if result is None else result)
+                answer = fetch(connection.sql("select true as done") if result is None else result)
+                if store.last_move() == move:  # or a session may have been read on its old day and its new one
+                    return answer
             except RuntimeError as error:
                 raise KeyboardInterrupt if is_interrupt(error) else error from None
             except (duckdb.Error, OSError) as error:
@@ -107,7 +110,7 @@ def run_query(
                 )
                 if attempt == _ATTEMPTS or not replaced:
                     raise InputError(_explain(error)) from None
-    raise AssertionError("unreachable")
+    raise IncompleteError("Sessions kept moving between days while the query ran. Run it again.")
 
 
 def table_files(store: Store, table: Table, days: tuple[date, date] | None) -> list[File]:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from eval_pipeline.privacy.policy import Policy
     from eval_pipeline.privacy.redactor import Redactor
 
-_FORMAT, _MASKED = "_format", "_state/masked"
+_FORMAT, _MASKED, _MOVED = "_format", "_state/masked", "_state/moved"
 
 
 class File(NamedTuple):
@@ -66,6 +67,13 @@ class Store:
 
     def note_masked(self, rules: set[str]) -> None:
         self.medium.put(_MASKED, "\n".join(sorted(rules)).encode())
+
+    def note_move(self) -> None:
+        """Call it between removing rows from one file and adding them to another, so that queries start again."""
+        self.write(_MOVED, uuid.uuid4().hex.encode())
+
+    def last_move(self) -> bytes | None:
+        return self.read(_MOVED)
 
     def exists(self) -> bool:
         """Whether anything has been written."""

@@ -153,14 +153,18 @@ def _stale(index: TraceIndex, days: list[date], settings: int, lookback_days: in
 
 def _remove_departed(store: Store, plan: _Plan) -> None:
     """Runs for every day before any is built, so that a session that moves is never on two days."""
-    for table in (DIAGNOSES, SCORES, *SESSION_TABLES):
-        _keep_only(store, table, plan.day, plan.ids)
+    removed = [_keep_only(store, table, plan.day, plan.ids) for table in (DIAGNOSES, SCORES, *SESSION_TABLES)]
+    if any(removed):
+        store.note_move()
 
 
-def _keep_only(store: Store, table: Table, day: date, session_ids: pa.ChunkedArray) -> None:
+def _keep_only(store: Store, table: Table, day: date, session_ids: pa.ChunkedArray) -> bool:
+    """Returns whether any row was removed."""
     old = Snapshot.of(store, table, table.path(day))
-    if old.n_rows and not pc.all(pc.is_in(old.read(["session_id"])["session_id"], session_ids)).as_py():
-        replace(store, table, table.path(day), rows_of(old, session_ids))
+    if not old.n_rows or pc.all(pc.is_in(old.read(["session_id"])["session_id"], session_ids)).as_py():
+        return False
+    replace(store, table, table.path(day), rows_of(old, session_ids))
+    return True
 
 
 def _build(index: TraceIndex, plan: _Plan, read: Callable[..., Session], advance: Callable[[float], None]) -> int:
