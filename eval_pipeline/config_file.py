@@ -67,6 +67,8 @@ class ConfigFile:
         except MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             problem = re.sub(r" with value .*", "", str(error.problem), flags=re.DOTALL)  # the value may be a secret
+            if "but got '{'" in problem and b"${" in content:
+                problem += '. Inside { } or [ ], a variable needs quotes: "${NAME}"'
             raise InputError(f"{path}:{line}: this is not valid YAML: {problem}.") from None
         except (YAMLError, ValueError) as error:
             raise InputError(f"{path}: this is not valid YAML: {str(error).splitlines()[0]}.") from None

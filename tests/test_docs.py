@@ -1,16 +1,15 @@
 """The manual's examples run, and its lists are whole."""
 
 import re
-import runpy
 import sys
 from pathlib import Path
 
 import pytest
 
-from support.spans import Trace, turn
+from support.spans import turn
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
 
 
 def page(name):
@@ -49,14 +48,6 @@ def test_the_example_configuration_is_valid(project, monkeypatch):
     monkeypatch.setenv("JUDGE_KEY", "none")
     Path("evals.yaml").write_text(blocks(page("concepts"), "yaml")[0])
     assert project.pipeline().evaluator_names == ["no_tool_errors", "refunded", "honest"]
-
-
-def test_the_example_script_runs(project, monkeypatch, capsys):
-    trace = Trace()
-    trace.tool(trace.agent(), "sluggish", 2, 5)
-    monkeypatch.setattr(sys, "argv", ["own_evaluator.py", str(project.write("a.jsonl", trace.spans))])
-    runpy.run_path(str(ROOT / "examples" / "own_evaluator.py"))
-    assert "sluggish" in capsys.readouterr().out
 
 
 def test_links_lead_somewhere():

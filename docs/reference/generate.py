@@ -16,6 +16,7 @@ from pydantic_core import to_jsonable_python
 
 import eval_pipeline
 from eval_pipeline.cli import app
+from eval_pipeline.cli.help import described, usage
 from eval_pipeline.config import Config
 from eval_pipeline.evaluators.base import JudgeOptions
 from eval_pipeline.evaluators.catalogue import BUILT_IN
@@ -77,7 +78,7 @@ def commands() -> Iterator[str]:
     yield _options(root.params, context)
     for name, command in _leaves(root):
         yield f"## {name}"
-        arguments = (_argument(each) for each in command.params if each.param_type_name == "argument")
+        arguments = (usage(each) for each in command.params if each.param_type_name == "argument")
         yield f"`{' '.join(['eval-pipeline', name, *arguments])}`"
         yield inspect.cleandoc(command.help)
         yield _options((each for each in command.params if each.name not in shared), context)
@@ -92,16 +93,7 @@ def _leaves(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _options(options: Iterable[Any], context: typer.Context) -> str:
-    rows = []
-    for option in options:
-        form, meaning = option.get_help_record(context)
-        rows.append((f"`{_argument(option) if option.param_type_name == 'argument' else form}`", meaning))
-    return table(("Option", "Meaning"), rows)
-
-
-def _argument(argument: Any) -> str:
-    name = (argument.metavar or argument.name.upper()).strip("[].") + ("..." if argument.nargs < 0 else "")
-    return name if argument.required else f"[{name}]"
+    return table(("Option", "Meaning"), ((f"`{form}`", meaning) for form, meaning in described(options, context)))
 
 
 def configuration() -> Iterator[str]:

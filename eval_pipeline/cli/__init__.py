@@ -31,46 +31,27 @@ from eval_pipeline.cli import (
     view,
     worker,
 )
+from eval_pipeline.cli.help import Command, Group
 from eval_pipeline.cli.options import Config, Lake, shared
 from eval_pipeline.cli.output import note
 from eval_pipeline.errors import IncompleteError, PipelineError, is_interrupt
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    demo.demo,
-    init.init,
-    score.score,
-    sweep.sweep,
-    sweep.backfill,
-    monitor.monitor,
-    monitor.alerts,
-    monitor.live,
-    diagnose.diagnose,
-    diagnose.clusters,
-    diagnose.explain,
-    diagnose.promote,
-    sql.sql,
-    run.run,
-    run.shadow,
-    redteam.redteam,
-    generate.generate,
-    gate.gate,
-    gate.compare,
-    gate.ab,
-    calibrate.sample,
-    calibrate.calibrate,
-    show.show,
-    view.view,
-    view.report,
-    evaluators.evaluators,
-    forget.forget,
-    forget.prune,
-    check.check,
-    ui.ui,
-    worker.worker,
-):
-    app.command()(command)
-app.add_typer(imports.app, name="import")
+_COMMANDS = {
+    "Start": (demo.demo, init.init, check.check, evaluators.evaluators),
+    "Score production": (score.score, sweep.sweep, sweep.backfill, monitor.live, monitor.monitor, monitor.alerts),
+    "Read the results": (sql.sql, show.show, view.view, view.report),
+    "Explain failures": (diagnose.clusters, diagnose.explain, diagnose.diagnose, diagnose.promote),
+    "Test a release": (run.run, gate.gate, gate.compare, generate.generate, redteam.redteam, run.shadow, gate.ab),
+    "Check a judge": (calibrate.sample, calibrate.calibrate),
+    "Operate": (ui.ui, worker.worker, forget.forget, forget.prune),
+}
+app = typer.Typer(
+    cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for title, commands in _COMMANDS.items():
+    for command in commands:
+        app.command(cls=Command, rich_help_panel=title)(command)
+app.add_typer(imports.app, name="import", rich_help_panel="Bring data in")
 
 
 @app.callback()

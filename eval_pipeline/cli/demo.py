@@ -36,7 +36,7 @@ _EXAMPLE = "select min(session_id) as id from scores where evaluator = 'searched
 
 
 def demo(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put the project.")] = Path("demo"),
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put the project.")] = Path("demo"),
     config: Config = None,
     lake: Lake = None,
 ) -> None:

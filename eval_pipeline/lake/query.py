@@ -185,4 +185,8 @@ def _explain(error: Exception) -> str:
     if isinstance(error, duckdb.CatalogException) and "Table with name" in str(error):
         names = [table.name for table in TABLES] + [view.name for view in VIEWS]
         return f"{str(error).splitlines()[0]} The tables are: {', '.join(names)}."
+    if column := re.search(r'Referenced column "(.*?)" not found', str(error)):
+        if holders := [table.name for table in TABLES if column[1].lower() in table.columns]:
+            return f"{error}\nThese tables have {column[1]}, so join one: {', '.join(holders)}."
+        return f"{error}\nText goes in 'single quotes'. To list a table's columns: describe TABLE"
     return str(error)
