@@ -122,6 +122,16 @@ def test_tool_names_match_exactly():
     assert [value({"type": "tool_called", "tool": name}, spans) for name in ("placeBid", "place")] == [1, 0]
 
 
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("lock_cards", "unknown"), ("lokc_card", "unknown"), ("lock_card", 1), ("unlock_card", 1), ("pay_v1", 1)],
+)
+def test_a_misspelt_forbidden_tool_is_no_pass(name, expected):
+    spans = turn(**{"gen_ai.agent.tools": json.dumps(["lock_card", "pay_v2"])})
+    assert value({"type": "tool_not_called", "tool": name}, spans) == expected
+    assert value({"type": "guardrail", "forbidden_tools": [name.upper()]}, spans) == expected
+
+
 def test_an_incomplete_session_is_scored_only_where_it_is_settled():
     rootless = turn(tools=["a"])[1:]
     assert value({"type": "tool_called", "tool": "a"}, rootless) == 1

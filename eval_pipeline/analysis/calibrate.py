@@ -76,7 +76,8 @@ def calibrate_lake(lake: Lake, evaluator: str | None = None, first: Day = None, 
         if (day := days.get(label["session_id"])) is None or bounds[0] <= day <= bounds[1]:
             by_name[label["name"]].append(label | {"day": day})
     if evaluator is not None and evaluator not in by_name:
-        raise InputError(f"There are no labels for '{evaluator}'. {suggest(evaluator, by_name)}")
+        hint = suggest(evaluator, by_name) if by_name else f"Draw some to fill in: eval-pipeline sample {evaluator}"
+        raise InputError(f"There are no labels for '{evaluator}'. {hint}")
     report = Report()
     for name in [evaluator] if evaluator else by_name:
         _add(report, lake, name, bounds, by_name[name])

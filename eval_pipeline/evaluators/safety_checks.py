@@ -10,7 +10,7 @@ from eval_pipeline.evaluators.base import as_list, evaluator
 from eval_pipeline.evaluators.json_values import is_masked, may_hide, shown, values_of, without_masks
 from eval_pipeline.evaluators.output_checks import Filled
 from eval_pipeline.evaluators.score import MASKED, Flaw, Score, not_applicable, unknown
-from eval_pipeline.evaluators.tool_checks import if_all_calls_show, if_complete
+from eval_pipeline.evaluators.tool_checks import if_all_calls_show, if_complete, misspelt
 from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
 
@@ -55,7 +55,7 @@ def _age_in_hours(value: Any, used: datetime) -> float | None:
     return age if age > -24 and refreshed.year > 1971 else None
 
 
-@evaluator(version=2)
+@evaluator(version=3)
 def guardrail(
     session: Session,
     case: Case | None,
@@ -78,6 +78,8 @@ def guardrail(
     if breaches:
         flaw = Flaw("forbidden_action", called[0].seq) if called else None
         return Score(False, ". ".join(breaches[:10]) + ".", flaw=flaw)
+    if doubt := misspelt(session, sorted(tools), _plain):
+        return doubt
     if any(may_hide(turn.output or "", phrase) for phrase in phrases for turn in session.turns):
         return MASKED
     if phrases and any(turn.output is None and not (turn.error or turn.silent) for turn in session.turns):

@@ -4,9 +4,11 @@ An incomplete session may be missing calls. It is scored only where the calls th
 and is otherwise `unknown`: leaving it out unseen would bias the mean.
 """
 
+import re
 from collections import Counter
+from collections.abc import Callable, Iterable
 from difflib import SequenceMatcher
-from functools import partial
+from functools import lru_cache, partial
 from typing import Literal
 
 import msgspec
@@ -33,6 +35,24 @@ def if_all_calls_show(session: Session, score: Score) -> Score:
     return blind("The trace would not show tool calls: it has neither tool spans nor message content.")
 
 
+def misspelt(session: Session, forbidden: Iterable[str], spell: Callable[[str], str] = str) -> Score | None:
+    """A misspelt tool is never called, so forbidding it would always pass."""
+    offered = {spell(tool.name) for turn in session.turns for run in turn.agents for tool in run.tools}
+    for name in forbidden:
+        if name not in offered and (meant := [each for each in offered if _is_slip(name, each)]):
+            return unknown(f"The forbidden tool '{name}' is not one of the agent's. Did you mean '{min(meant)}'?")
+    return None
+
+
+@lru_cache(4096)
+def _is_slip(typed: str, name: str) -> bool:
+    """`unlock` is no slip for `lock`, nor `pay_v1` for `pay_v2`: an agent may rightly have only one of them."""
+    typed, name = typed.lower(), name.lower()
+    if typed[:1] != name[:1] or re.findall(r"\d", typed) != re.findall(r"\d", name):
+        return False
+    return SequenceMatcher(None, typed, name).ratio() >= 0.88
+
+
 def _called(session: Session, tool: str) -> bool:
     return any(call.name == tool for turn in session.turns for call in turn.tool_calls)
 
@@ -46,7 +66,7 @@ def tool_called(session: Session, tool: Filled) -> Score:
     return if_all_calls_show(session, Score(False, f"{tool} was not called.", flaw=missed))
 
 
-@evaluator(layer="tool_use", version=2)
+@evaluator(layer="tool_use", version=3)
 def tool_not_called(session: Session, case: Case | None, tool: Filled | None = None) -> Score:
     """`tool`, or else any of the case's forbidden tools, was never called.
 
@@ -57,6 +77,8 @@ def tool_not_called(session: Session, case: Case | None, tool: Filled | None = N
         return not_applicable("There is no tool, and no case with forbidden tools.")
     if called := [call for turn in session.turns for call in turn.tool_calls if {call.name, "*"} & {*forbidden}]:
         return Score(False, f"{called[0].name} was called.", flaw=Flaw("forbidden_action", called[0].seq))
+    if doubt := misspelt(session, forbidden):
+        return doubt
     return if_all_calls_show(
         session, Score(True, "No tool was called." if "*" in forbidden else f"{' or '.join(forbidden)} was not called.")
     )
