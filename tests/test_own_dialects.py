@@ -77,14 +77,14 @@ def test_a_misspelt_function_is_refused_with_its_line(project):
 
 
 def test_the_manual_shows_the_example():
-    example = (ROOT / "examples" / "monocle_dialect.py").read_text()
+    example = (ROOT / "examples" / "dialect" / "monocle_dialect.py").read_text()
     assert example[example.index("def monocle") :] in (ROOT / "docs" / "traces.md").read_text()
 
 
 def test_the_example_reads_monocle(project, corpus):
     name = "traces/console/monocle-adk.json"
     expected = json.loads((corpus / "expected.json").read_text())["traces"][name]
-    shutil.copy(ROOT / "examples" / "monocle_dialect.py", project.folder)
+    shutil.copy(ROOT / "examples" / "dialect" / "monocle_dialect.py", project.folder)
     assert project.configure(dialects=["monocle_dialect:monocle"]).cli("score", corpus / name).code == 0
     ((asked, answer, tokens),) = project.sql("select input, output, input_tokens from sessions")
     assert (expected["first_user_text"] in asked, expected["final_answer_text"] in answer) == (True, True)
