@@ -41,8 +41,9 @@ def test_a_day_may_be_counted_from_today(text, ago):
     ],
 )
 def test_the_wrong_command_names_the_right_one(project, arguments, says):
-    project.configure(suites={"attack": {"target": "http://127.0.0.1:9", "redteam": {"goals": ["canaries"]}}})
+    project.configure(suites={"attack": {"target": "agent:task", "redteam": {"goals": ["canaries"]}}})
     project.cli("score", project.write("a.jsonl", turn()))
+    Path("agent.py").write_text("def task():\n    return 'Hello'\n")
     Path("labels.csv").write_text("session_id,evaluator,label\ns,honest,\n")
     result = project.cli(*arguments)
     assert (result.code, says in result.err) == (2, True), result.err
