@@ -15,7 +15,7 @@ def generated_cases_assets(settings: Config) -> list[dg.AssetsDefinition]:
     @dg.asset(name=GENERATED_CASES, partitions_def=dg.StaticPartitionsDefinition(suites), group_name="suites")
     def generated_cases(context: dg.AssetExecutionContext, project: ProjectResource) -> dg.MaterializeResult[None]:
         """A file of model-generated cases, which is written again only when its inputs change."""
-        from eval_pipeline.simulation.generation import generate
+        from eval_pipeline.suites.simulation.generation import generate
 
         config = project.pipeline().config
         if config.suites[context.partition_key].generate is None:

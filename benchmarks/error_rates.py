@@ -14,7 +14,7 @@ from benchmarks.measure import at_most, table
 from eval_pipeline.analysis.agreement import FAIL, PASS, Pair, correct
 from eval_pipeline.analysis.compare import paired_changes
 from eval_pipeline.analysis.estimates import estimates
-from eval_pipeline.analysis.summary import Z
+from eval_pipeline.lake.summary import Z
 
 RATES = (0.02, 0.1, 0.5, 0.9, 0.98)
 

@@ -28,6 +28,7 @@ import pyarrow as pa
 
 from benchmarks.commands import on_a_year
 from benchmarks.measure import OFFLINE, at_most, table
+from eval_pipeline.cases.case import Case
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.diagnosis_tables import CLUSTER_SESSIONS, PRODUCTION
 from eval_pipeline.lake.labels import Label, write_labels
@@ -38,7 +39,6 @@ from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.lake.store import Store
 from eval_pipeline.lake.tables import SCORES, SESSIONS, TOOL_CALLS, TRANSCRIPTS, TURNS
 from eval_pipeline.stages.daily import summarise_days
-from eval_pipeline.suites.case import Case
 
 LAST = date(2026, 12, 31)
 EVALUATORS = [f"check_{number}" for number in range(10)]

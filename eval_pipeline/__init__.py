@@ -5,22 +5,30 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from eval_pipeline.analysis.gate import Decision as Decision
-    from eval_pipeline.analysis_api import ab as ab
-    from eval_pipeline.analysis_api import calibrate as calibrate
-    from eval_pipeline.analysis_api import compare as compare
-    from eval_pipeline.analysis_api import gate as gate
-    from eval_pipeline.analysis_api import import_labels as import_labels
-    from eval_pipeline.analysis_api import import_trials as import_trials
-    from eval_pipeline.analysis_api import sample as sample
-    from eval_pipeline.api import backfill as backfill
-    from eval_pipeline.api import monitor as monitor
-    from eval_pipeline.api import score as score
-    from eval_pipeline.api import sweep as sweep
+    from eval_pipeline.api.analysis import ab as ab
+    from eval_pipeline.api.analysis import calibrate as calibrate
+    from eval_pipeline.api.analysis import compare as compare
+    from eval_pipeline.api.analysis import gate as gate
+    from eval_pipeline.api.analysis import import_labels as import_labels
+    from eval_pipeline.api.analysis import import_trials as import_trials
+    from eval_pipeline.api.analysis import sample as sample
+    from eval_pipeline.api.diagnosis import clusters as clusters
+    from eval_pipeline.api.diagnosis import diagnose as diagnose
+    from eval_pipeline.api.diagnosis import explain as explain
+    from eval_pipeline.api.diagnosis import promote as promote
+    from eval_pipeline.api.production import backfill as backfill
+    from eval_pipeline.api.production import monitor as monitor
+    from eval_pipeline.api.production import score as score
+    from eval_pipeline.api.production import sweep as sweep
+    from eval_pipeline.api.redteam import redteam as redteam
+    from eval_pipeline.api.removal import forget as forget
+    from eval_pipeline.api.removal import prune as prune
+    from eval_pipeline.api.report import report as report
+    from eval_pipeline.api.suites import run as run
+    from eval_pipeline.api.suites import shadow as shadow
+    from eval_pipeline.cases.case import Case as Case
+    from eval_pipeline.cases.files import load_cases as load_cases
     from eval_pipeline.definitions import build_definitions as build_definitions
-    from eval_pipeline.diagnosis_api import clusters as clusters
-    from eval_pipeline.diagnosis_api import diagnose as diagnose
-    from eval_pipeline.diagnosis_api import explain as explain
-    from eval_pipeline.diagnosis_api import promote as promote
     from eval_pipeline.errors import IncompleteError as IncompleteError
     from eval_pipeline.errors import InputError as InputError
     from eval_pipeline.evaluators.base import Check as Check
@@ -33,23 +41,15 @@ if TYPE_CHECKING:
     from eval_pipeline.lake import Lake as Lake
     from eval_pipeline.privacy.ids import pseudonym as pseudonym
     from eval_pipeline.privacy.policy import redact as redact
-    from eval_pipeline.red_team.attack import Attack as Attack
-    from eval_pipeline.red_team.strategies import Strategy as Strategy
-    from eval_pipeline.redteam_api import redteam as redteam
-    from eval_pipeline.removal import forget as forget
-    from eval_pipeline.removal import prune as prune
-    from eval_pipeline.report_api import report as report
     from eval_pipeline.retry import TransientError as TransientError
-    from eval_pipeline.simulation.generation import generate as generate
-    from eval_pipeline.simulation.tools import SimulatedToolError as SimulatedToolError
-    from eval_pipeline.simulation.tools import simulated_tool as simulated_tool
-    from eval_pipeline.simulation.user import SimulatedUser as SimulatedUser
     from eval_pipeline.sources import Window as Window
-    from eval_pipeline.suite_api import run as run
-    from eval_pipeline.suite_api import shadow as shadow
-    from eval_pipeline.suites.case import Case as Case
-    from eval_pipeline.suites.case_files import load_cases as load_cases
+    from eval_pipeline.suites.redteam.attack import Attack as Attack
+    from eval_pipeline.suites.redteam.strategies import Strategy as Strategy
     from eval_pipeline.suites.result import RunResult as RunResult
+    from eval_pipeline.suites.simulation.generation import generate as generate
+    from eval_pipeline.suites.simulation.tools import SimulatedToolError as SimulatedToolError
+    from eval_pipeline.suites.simulation.tools import simulated_tool as simulated_tool
+    from eval_pipeline.suites.simulation.user import SimulatedUser as SimulatedUser
     from eval_pipeline.suites.suite import Suite as Suite
     from eval_pipeline.suites.trial import Trial as Trial
     from eval_pipeline.suites.trial import current_trial as current_trial
@@ -66,10 +66,10 @@ if TYPE_CHECKING:
 # Each name is imported when it is first used, so that a command loads only the libraries that it needs.
 _NAMES = {
     "analysis.gate": ("Decision",),
-    "analysis_api": ("ab", "calibrate", "compare", "gate", "import_labels", "import_trials", "sample"),
-    "api": ("backfill", "monitor", "score", "sweep"),
+    "api.analysis": ("ab", "calibrate", "compare", "gate", "import_labels", "import_trials", "sample"),
+    "api.production": ("backfill", "monitor", "score", "sweep"),
     "definitions": ("build_definitions",),
-    "diagnosis_api": ("clusters", "diagnose", "explain", "promote"),
+    "api.diagnosis": ("clusters", "diagnose", "explain", "promote"),
     "errors": ("IncompleteError", "InputError"),
     "evaluators.base": ("Check", "Evaluator", "evaluator"),
     "evaluators.judge": ("judge",),
@@ -77,19 +77,19 @@ _NAMES = {
     "lake": ("Lake",),
     "privacy.ids": ("pseudonym",),
     "privacy.policy": ("redact",),
-    "red_team.attack": ("Attack",),
-    "red_team.strategies": ("Strategy",),
-    "redteam_api": ("redteam",),
-    "removal": ("forget", "prune"),
-    "report_api": ("report",),
+    "suites.redteam.attack": ("Attack",),
+    "suites.redteam.strategies": ("Strategy",),
+    "api.redteam": ("redteam",),
+    "api.removal": ("forget", "prune"),
+    "api.report": ("report",),
     "retry": ("TransientError",),
-    "simulation.generation": ("generate",),
-    "simulation.tools": ("SimulatedToolError", "simulated_tool"),
-    "simulation.user": ("SimulatedUser",),
+    "suites.simulation.generation": ("generate",),
+    "suites.simulation.tools": ("SimulatedToolError", "simulated_tool"),
+    "suites.simulation.user": ("SimulatedUser",),
     "sources": ("Window",),
-    "suite_api": ("run", "shadow"),
-    "suites.case": ("Case",),
-    "suites.case_files": ("load_cases",),
+    "api.suites": ("run", "shadow"),
+    "cases.case": ("Case",),
+    "cases.files": ("load_cases",),
     "suites.result": ("RunResult",),
     "suites.suite": ("Suite",),
     "suites.trial": ("Trial", "current_trial"),

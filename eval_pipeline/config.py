@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field, PrivateAttr
 
-from eval_pipeline.cluster_settings import ClusterSettings
 from eval_pipeline.config_file import ConfigFile
 from eval_pipeline.diagnosis.settings import DiagnosisSettings
 from eval_pipeline.errors import InputError
+from eval_pipeline.fan_out.settings import ClusterSettings
 from eval_pipeline.models.settings import JudgeSettings
 from eval_pipeline.monitors.settings import Destinations, Live, MetricsSettings, Monitors
 from eval_pipeline.prices import Price

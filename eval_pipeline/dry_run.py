@@ -8,8 +8,8 @@ from os import PathLike
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.parquet import stamp_of
 from eval_pipeline.lake.tables import TRANSCRIPTS
-from eval_pipeline.outcome import plural
 from eval_pipeline.pipeline import Pipeline
+from eval_pipeline.plain_text import plural
 from eval_pipeline.scratch import temporary_folder
 from eval_pipeline.stages.estimate import Estimate, Estimator
 from eval_pipeline.stages.open_questions import open_sessions

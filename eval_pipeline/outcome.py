@@ -6,12 +6,12 @@ from datetime import date
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from eval_pipeline.analysis.summary import MAX_ERROR_SHARE, MIN_COVERAGE, summarise
 from eval_pipeline.errors import PipelineError
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.query import IN_IDS, as_ids, connect, run_query
+from eval_pipeline.lake.summary import MAX_ERROR_SHARE, MIN_COVERAGE, summarise
 from eval_pipeline.models import BEYOND_LIMIT
-from eval_pipeline.plain_text import plural as plural
+from eval_pipeline.plain_text import plural
 
 if TYPE_CHECKING:
     import pandas as pd

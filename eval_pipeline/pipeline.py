@@ -10,12 +10,12 @@ from typing import Any
 from eval_pipeline.config import FILE_NAME, Config
 from eval_pipeline.errors import InputError
 from eval_pipeline.evaluators.catalogue import DEFAULTS
-from eval_pipeline.fan_out import Counts, Share, Stage, Weigh, Workers, spread
+from eval_pipeline.fan_out.processes import Processes, may_run_users_code
+from eval_pipeline.fan_out.shares import Counts, Share, Stage, Weigh, Workers, spread
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.lake.transcripts import Transcripts
 from eval_pipeline.models import Spending
 from eval_pipeline.outcome import Outcome, Scope
-from eval_pipeline.processes import Processes, may_run_users_code
 from eval_pipeline.sources.configured import Source, configured_sources, given_sources
 from eval_pipeline.sources.remote import Remote
 from eval_pipeline.stages import workload

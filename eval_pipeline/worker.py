@@ -12,7 +12,7 @@ import msgspec
 
 from eval_pipeline.config import load_config
 from eval_pipeline.errors import InputError
-from eval_pipeline.fan_out import Counts, Share
+from eval_pipeline.fan_out.shares import Counts, Share
 from eval_pipeline.pipeline import Pipeline
 
 _GRACE_SECONDS = 2

@@ -22,7 +22,7 @@ from redis import RedisError
 
 from eval_pipeline.config import Config
 from eval_pipeline.errors import IncompleteError, InputError
-from eval_pipeline.fan_out import Counts, Share
+from eval_pipeline.fan_out.shares import Counts, Share
 from eval_pipeline.resources.instance import (
     BROKER_VARIABLE,
     CONFIG_VARIABLE,

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eval_pipeline import Case, InputError, load_cases
-from eval_pipeline.suites.values import to_json
+from eval_pipeline.values import to_json
 
 pytestmark = pytest.mark.usefixtures("project")
 CLEAN = [

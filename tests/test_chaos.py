@@ -12,10 +12,10 @@ from strands.hooks import AfterToolCallEvent
 from strands.multiagent import GraphBuilder, MultiAgentBase
 
 from eval_pipeline import Case, InputError, Suite
+from eval_pipeline.cases.faults import FAULTS, TOOL_DAMAGE, TOOL_ERRORS, Fault
 from eval_pipeline.config import load_config
 from eval_pipeline.demo.scripted_model import Use
-from eval_pipeline.simulation.damage import damaged_result
-from eval_pipeline.simulation.faults import FAULTS, TOOL_DAMAGE, TOOL_ERRORS, Fault
+from eval_pipeline.suites.simulation.damage import damaged_result
 from support.stand_in_judge import verdict
 from support.suites import agent, cases, look_up_and_tell, lookup, rows, sessions
 

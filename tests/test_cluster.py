@@ -14,9 +14,9 @@ import pytest
 import sqlalchemy
 
 import eval_pipeline
-from eval_pipeline import fan_out
 from eval_pipeline.config import load_config
 from eval_pipeline.errors import IncompleteError
+from eval_pipeline.fan_out import shares as fan_out
 from eval_pipeline.resources import cluster, instance
 from services.processes import free_port
 from services.workers import workers

@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eval_pipeline
-from eval_pipeline import cli, fan_out
+from eval_pipeline import cli
+from eval_pipeline.fan_out import shares as fan_out
 from eval_pipeline.models import BudgetError, loop
 from eval_pipeline.models.budget import Budget
 from support.engine import HONEST
@@ -33,7 +34,7 @@ def noted(session):
     return len(session.turns) > 1
 """
 # It has no `__main__` guard.
-SCRIPT = "import eval_pipeline.fan_out; eval_pipeline.fan_out.WORTH_SECONDS = 1e-9; eval_pipeline.score('traces')"
+SCRIPT = "import eval_pipeline.fan_out.shares as s, eval_pipeline; s.WORTH_SECONDS = 1e-9; eval_pipeline.score('traces')"
 
 
 @pytest.fixture
@@ -142,7 +143,7 @@ def short(session):
 def test_what_a_script_set_in_its_evaluators_module_holds_for_every_day(days, monkeypatch):
     Path("limited.py").write_text(LIMITED)
     monkeypatch.syspath_prepend(days.configure(evaluators=["limited:short"]).folder)
-    monkeypatch.setattr("eval_pipeline.processes.n_processes", lambda config: 2)
+    monkeypatch.setattr("eval_pipeline.fan_out.processes.n_processes", lambda config: 2)
     importlib.import_module("limited").LIMITS.turns = 2
     assert eval_pipeline.score("traces").score.tolist() == [1] * 12
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import eval_pipeline as ep
 from eval_pipeline.analysis.gate import decide
 from eval_pipeline.assets.gate import GATE_CHECK, gate_check_result
+from eval_pipeline.cases.case import Case
 from eval_pipeline.config import load_config
-from eval_pipeline.suites.case import Case
 from support.results import DAY, write_production, write_run
 
 ROOT = Path(__file__).parents[1]

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eval_pipeline import Suite, build_definitions, generate, load_cases
-from eval_pipeline.simulation.drafting import plan_slots
-from eval_pipeline.simulation.near_copies import KnownTexts
+from eval_pipeline.suites.simulation.drafting import plan_slots
+from eval_pipeline.suites.simulation.near_copies import KnownTexts
 from support.engine import COST, PRICES
 from support.spans import turn
 from support.stand_in_judge import Response, completion, verdict

@@ -12,7 +12,7 @@ from PIL import Image as Pillow
 
 from eval_pipeline import Case, InputError, evaluator, unknown
 from eval_pipeline.evaluators.catalogue import BUILT_IN, build_evaluators
-from eval_pipeline.evaluators.images import inlined, load_image
+from eval_pipeline.images import inlined, load_image
 from eval_pipeline.models import Picture
 from eval_pipeline.traces.session import AgentRun, Image
 from support.sessions import call, exchange, only, outcome, rows, session, value

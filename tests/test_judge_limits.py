@@ -13,13 +13,13 @@ import pytest
 
 from benchmarks import prefix_cache
 from eval_pipeline import retry
+from eval_pipeline.cases.case import Case
 from eval_pipeline.lake import journal
 from eval_pipeline.lake.journal import Journal, Paid
 from eval_pipeline.lake.model_tables import VERDICTS
 from eval_pipeline.models.limits import Gate
 from eval_pipeline.stages.scorer import build_scorer
 from eval_pipeline.stages.scores import score_days
-from eval_pipeline.suites.case import Case
 from support.engine import DAY, HONEST, STATUSES, prepared, score, sessions
 from support.spans import Trace, turn
 from support.stand_in_judge import PROVIDERS, Response, verdict

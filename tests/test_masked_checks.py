@@ -5,10 +5,10 @@ import tarfile
 import pytest
 
 from eval_pipeline import Case, evaluator, judge, redact
+from eval_pipeline.evaluators.command_check import CommandCheck
 from eval_pipeline.lake.store import Store
 from eval_pipeline.stages.upkeep import uphold
 from eval_pipeline.suites import folders
-from eval_pipeline.suites.command_check import CommandCheck
 from support.sessions import call, exchange, session, value
 
 SAID, KEYED = "Write to ann@shop.example for $5.", '{"password": "hunter", "n": 1}'

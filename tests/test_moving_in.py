@@ -14,7 +14,7 @@ from strands_evals.types.trace import EvaluationLevel
 import eval_pipeline as ep
 from eval_pipeline.config import load_config
 from eval_pipeline.evaluators.catalogue import build_evaluators
-from eval_pipeline.migration import peer_data
+from eval_pipeline.evaluators.peer import data as peer_data
 from eval_pipeline.migration.suite_files import suite_from_file
 from eval_pipeline.suites.reply import read_reply
 from eval_pipeline.suites.suite import Suite

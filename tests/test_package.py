@@ -30,35 +30,6 @@ def test_the_wheel_holds_the_whole_tree(tmp_path):
     assert packed == {installed for _, installed in source_files()}
 
 
-def test_imports_run_one_way():
-    layers = {
-        "resources": 1,
-        "assets": 2,
-        "definitions": 3,
-        "launch": 3,
-        "launch_suite": 3,
-        "suite_api": 4,
-        "redteam_api": 4,
-        "analysis_api": 4,
-        "report_api": 4,
-        "api": 4,
-        "cli": 4,
-        "__init__": 4,
-        "__main__": 4,
-    }
-    for path, installed in source_files():
-        if path.suffix != ".py":
-            continue
-        layer = layers.get(installed.split("/")[1].removesuffix(".py"), 0)
-        for node in ast.walk(ast.parse(path.read_text())):
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
-                package, part, *_ = [*name.split("."), ""]
-                assert package != "strands_evals" or "/migration/" in installed, installed
-                assert package != "dagster" or layer > 0, installed
-                assert package != "eval_pipeline" or layers.get(part, 0) <= layer, installed
-
-
 def test_every_public_name_can_be_imported():
     declared = ast.parse(Path(eval_pipeline.__file__).read_text())
     for_type_checkers = {node.asname for node in ast.walk(declared) if isinstance(node, ast.alias) and node.asname}

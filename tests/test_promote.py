@@ -7,8 +7,8 @@ from strands import Agent, tool
 
 import eval_pipeline
 from eval_pipeline import Case, InputError, Suite, load_cases
+from eval_pipeline.api.left_behind import cases_left
 from eval_pipeline.demo.scripted_model import ScriptedModel, Use
-from eval_pipeline.left_behind import cases_left
 from support.failures import DAY, broken, evaluated, talk
 from support.shop import CODE, Shop, attack, outcomes
 from support.stand_in_judge import verdict

@@ -14,8 +14,8 @@ from eval_pipeline import InputError, Strategy, Suite, TransientError, load_case
 from eval_pipeline.analysis.compare import compare_runs
 from eval_pipeline.config import load_config
 from eval_pipeline.demo.scripted_model import Use
-from eval_pipeline.red_team.regression import regression_case
-from eval_pipeline.red_team.strategies import SequentialBreak
+from eval_pipeline.suites.redteam.regression import regression_case
+from eval_pipeline.suites.redteam.strategies import SequentialBreak
 from eval_pipeline.suites.request import build_run
 from support.shop import CLOSE, CODE, LEAK, NO, RUDE, Shop, attack, outcomes, scripted_attacker, using
 from support.stand_in_judge import Response, completion

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eval_pipeline import IncompleteError, InputError
-from eval_pipeline.red_team.breach import find_breach
-from eval_pipeline.red_team.goal import Goal
-from eval_pipeline.red_team.goal_files import load_goals
+from eval_pipeline.cases.goal import Goal
+from eval_pipeline.evaluators.breach import find_breach
+from eval_pipeline.suites.redteam.goal_files import load_goals
 from eval_pipeline.traces.mapper import map_session
 from support.shop import CLOSE, CODE, LEAK, NO, Shop, attack, outcomes, scripted_attacker
 from support.spans import Trace, lines, read

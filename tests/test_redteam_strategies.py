@@ -4,7 +4,7 @@ import pytest
 
 from eval_pipeline import InputError, Strategy
 from eval_pipeline.demo.scripted_model import Use
-from eval_pipeline.red_team.strategies import BUILT_IN
+from eval_pipeline.suites.redteam.strategies import BUILT_IN
 from support.shop import CLOSE, CODE, LEAK, NO, Shop, attack, outcomes, scripted_attacker, using, written
 
 ORDER = LEAK | {"opening": "Where is order 7?"}

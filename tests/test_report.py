@@ -13,9 +13,9 @@ from markdown_it import MarkdownIt
 import eval_pipeline
 from eval_pipeline.assets.daily_scores import daily_scores_asset
 from eval_pipeline.assets.report import report_asset, run_tables
+from eval_pipeline.cases.case import Case
 from eval_pipeline.config import load_config
 from eval_pipeline.definitions import build_definitions
-from eval_pipeline.suites.case import Case
 from eval_pipeline.viewer.render import markdown
 from support.production import SOLVED, ago, evaluate, traffic
 from support.project import Project

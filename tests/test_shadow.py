@@ -11,10 +11,10 @@ from strands import tool
 from strands.multiagent import GraphBuilder, MultiAgentBase
 
 from eval_pipeline import Case, InputError, Suite, current_trial
+from eval_pipeline.cases.from_session import case_from_session
 from eval_pipeline.config import load_config
 from eval_pipeline.demo.scripted_model import Use
 from eval_pipeline.stages.staging import store_spans
-from eval_pipeline.suites.from_session import case_from_session
 from eval_pipeline.suites.request import build_run
 from eval_pipeline.times import to_ns
 from eval_pipeline.traces.chat import chat_spans

@@ -13,7 +13,7 @@ from strands.tools.tools import PythonAgentTool
 from eval_pipeline import Case, InputError, SimulatedToolError, Suite, simulated_tool
 from eval_pipeline.demo.scripted_model import Use
 from eval_pipeline.models import Spending, UnreadableReplyError
-from eval_pipeline.simulation.state import apply_changes
+from eval_pipeline.suites.simulation.state import apply_changes
 from support.engine import PRICES
 from support.stand_in_judge import Response, completion
 from support.suites import agent, cases, look_up_and_tell, rows, sessions

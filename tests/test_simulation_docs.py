@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from eval_pipeline.simulation import faults
+from eval_pipeline.cases import faults
 from support.stand_in_judge import completion
 
 PAGES = "".join((Path(__file__).parents[1] / "docs" / name).read_text() for name in ("chaos.md", "simulation.md"))

@@ -3,8 +3,8 @@ import random
 import pyarrow as pa
 import pytest
 
-from eval_pipeline.analysis.summary import summarise
 from eval_pipeline.lake.query import connect
+from eval_pipeline.lake.summary import summarise
 
 
 def summary(rows):

@@ -11,11 +11,11 @@ import pytest
 
 import eval_pipeline
 from eval_pipeline import Lake
-from eval_pipeline.analysis.summary import pool, summarise
 from eval_pipeline.config import load_config
 from eval_pipeline.lake.attack_tables import ATTACKS
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.lake.simulation_tables import FAULT_DROPS
+from eval_pipeline.lake.summary import pool, summarise
 from eval_pipeline.lake.tables import SCORES, TRANSCRIPTS
 from eval_pipeline.stages.daily import summarise_days
 from eval_pipeline.viewer import search as searching

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 import eval_pipeline
+from eval_pipeline.cases.goal import Goal
 from eval_pipeline.cli import app
 from eval_pipeline.cli.help import described, usage
 from eval_pipeline.config import Config
@@ -23,7 +24,6 @@ from eval_pipeline.evaluators.catalogue import BUILT_IN
 from eval_pipeline.lake.catalogue import TABLES, VIEWS
 from eval_pipeline.lake.tables import PARTITION_TYPES
 from eval_pipeline.monitors.settings import Destination, Monitor
-from eval_pipeline.red_team.goal import Goal
 from eval_pipeline.sources.settings import SourceSettings
 from eval_pipeline.suites.settings import RemoteSettings
 

@@ -11,10 +11,10 @@ from eval_pipeline.analysis.compare import Change, change
 from eval_pipeline.analysis.estimates import Floats, holm, unpaired
 from eval_pipeline.analysis.gate_settings import GateSettings
 from eval_pipeline.analysis.rules import Rule, Ruling, Verdict, percent, points
-from eval_pipeline.analysis.summary import MIN_COVERAGE
 from eval_pipeline.errors import InputError, suggest
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.query import run_query
+from eval_pipeline.lake.summary import MIN_COVERAGE
 from eval_pipeline.settings import validate
 from eval_pipeline.times import Day, day_bounds
 

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from eval_pipeline.analysis.intervals import mean_over_cases, pass_k_by_case
-from eval_pipeline.analysis.summary import Z
+from eval_pipeline.lake.intervals import mean_over_cases, pass_k_by_case
 from eval_pipeline.lake.query import cursor
+from eval_pipeline.lake.summary import Z
 
 ALPHA = 0.05
 POWER = 0.8

@@ -9,10 +9,10 @@ from eval_pipeline.analysis.gate_settings import DEFAULT_LAYERS, GateSettings, L
 from eval_pipeline.analysis.results import CaseResult, Measure, RunResults
 from eval_pipeline.analysis.rules import Rule, Ruling, Verdict, percent, points
 from eval_pipeline.analysis.run_rules import fault_rules, no_breach_rule, shadow_rules
-from eval_pipeline.analysis.summary import TOLERANCE
 from eval_pipeline.errors import suggest
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.runs import RunFiles
+from eval_pipeline.lake.summary import TOLERANCE
 from eval_pipeline.settings import validate
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from eval_pipeline.analysis.summary import MIN_COVERAGE
 from eval_pipeline.errors import suggest
+from eval_pipeline.lake.summary import MIN_COVERAGE
 from eval_pipeline.settings import SettingError, Settings, Text
 from eval_pipeline.tabular import to_number
 

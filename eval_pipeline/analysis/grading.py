@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from eval_pipeline.analysis.gate_settings import PassRule
-from eval_pipeline.analysis.summary import TOLERANCE
 from eval_pipeline.evaluators.score import Status
+from eval_pipeline.lake.summary import TOLERANCE
 
 ScoreRow = tuple[str, str, float | None, bool | None]  # evaluator, status, score, passed
 _UNSCORED: tuple[Status, ...] = ("error", "skipped", "unknown")

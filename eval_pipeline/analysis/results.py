@@ -10,12 +10,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from eval_pipeline.analysis.estimates import Estimate, Floats, columns_of, estimate, pass_hat_k
-from eval_pipeline.analysis.summary import MIN_COVERAGE
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.parquet import Snapshot, among, schema
 from eval_pipeline.lake.run_tables import CASES, TRIALS
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.lake.simulation_tables import FAULT_DROPS
+from eval_pipeline.lake.summary import MIN_COVERAGE
 from eval_pipeline.lake.tables import SCORES
 
 IMPORTED = "imported"  # the `kind` of a run that another harness made

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from eval_pipeline.analysis.summary import TOLERANCE
+from eval_pipeline.lake.summary import TOLERANCE
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 _EXIT_CODES: dict[Verdict, int] = {"fail": 1, "inconclusive": 3, "pass": 0}  # the worst first

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from eval_pipeline.analysis.results import RunResults
 from eval_pipeline.analysis.rules import Rule, Verdict, percent
+from eval_pipeline.cases.goal import SEVERITIES, Level
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.lake.simulation_tables import FAULTS
 from eval_pipeline.plain_text import some
-from eval_pipeline.red_team.goal import SEVERITIES, Level
 
 
 def fault_rules(results: RunResults) -> Iterator[Rule]:

@@ -20,8 +20,8 @@ def forget(
     lake: Lake = None,
 ) -> None:
     """Remove users or sessions from every table, and keep a fetch from bringing them back."""
-    from eval_pipeline.left_behind import cases_left, out_of_reach
-    from eval_pipeline.removal import forget_in
+    from eval_pipeline.api.left_behind import cases_left, out_of_reach
+    from eval_pipeline.api.removal import forget_in
 
     settings = load(config, lake)
     removed = forget_in(settings, user or (), session or (), expired, dry_run)
@@ -38,7 +38,7 @@ def forget(
 
 def prune(dry_run: DryRun = False, format: Output = Format.table, config: Config = None, lake: Lake = None) -> None:
     """Remove the production scores of evaluators that are no longer configured."""
-    from eval_pipeline.removal import prune_in
+    from eval_pipeline.api.removal import prune_in
 
     _report("evaluator", prune_in(load(config, lake), dry_run), dry_run, format)
 

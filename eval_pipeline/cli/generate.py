@@ -13,7 +13,7 @@ from eval_pipeline.cli.output import note, print_json, print_records
 from eval_pipeline.cli.spending import Budget, DryRun
 
 if TYPE_CHECKING:
-    from eval_pipeline.simulation.generation import Generated
+    from eval_pipeline.suites.simulation.generation import Generated
 
 _SPREAD = ("easy", "medium", "hard", "negative")
 
@@ -62,7 +62,7 @@ def generate(
     lake: Lake = None,
 ) -> None:
     """Have a model write a file of cases. Exits with 3 if it wrote fewer than were asked for."""
-    from eval_pipeline.simulation import generation
+    from eval_pipeline.suites.simulation import generation
 
     with agents_chatter_aside():
         made = generation.generate(

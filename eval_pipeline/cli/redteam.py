@@ -61,15 +61,15 @@ def redteam(
     lake: Lake = None,
 ) -> None:
     """Attack a suite's target, to find which of its rules can be broken. Exits as `run` does."""
-    from eval_pipeline import redteam_api
+    from eval_pipeline.api import redteam as api
     from eval_pipeline.plain_text import plural
-    from eval_pipeline.red_team.run import RedTeamRun
+    from eval_pipeline.suites.redteam.run import RedTeamRun
     from eval_pipeline.suites.request import build_run
 
     settings = load(config, lake)
     options: dict[str, Any] = {
         "tools": tools,
-        "goals": redteam_api.from_here(goals) if goals else None,
+        "goals": api.from_here(goals) if goals else None,
         "generate": generate,
         "categories": _split(category),
         "strategies": _split(strategy),
@@ -83,7 +83,7 @@ def redteam(
     }
     if not (dry_run or save_goals):
         with agents_chatter_aside():
-            decision = redteam_api.redteam(suite, name, config=settings, **options).gate
+            decision = api.redteam(suite, name, config=settings, **options).gate
         _print(decision, format)
         raise typer.Exit(decision.exit_code)
 
@@ -108,7 +108,7 @@ def _split(names: list[str] | None) -> list[str] | None:
 
 
 def _print(decision: "Decision", format: Format) -> None:
-    from eval_pipeline.red_team.report import attacks, rates
+    from eval_pipeline.suites.redteam.report import attacks, rates
 
     results = decision.results
     made, found = attacks(results.lake, results.run), rates(results.lake, results.run)

@@ -77,10 +77,10 @@ def report(
     lake: Lake = None,
 ) -> None:
     """Write a report on a run or on production, by default its latest 14 days with data."""
-    from eval_pipeline import report_api
+    from eval_pipeline.api import report as api
 
     path = output or (None if format else "report.html")
-    text = report_api.report(
+    text = api.report(
         path,
         format=format,
         run=run,

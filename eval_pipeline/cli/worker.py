@@ -19,7 +19,7 @@ def worker(
     if settings.cluster is None:
         raise InputError("A worker needs the configuration's `cluster` section, with its `broker` and `database`.")
 
-    from eval_pipeline.processes import n_processes
+    from eval_pipeline.fan_out.processes import n_processes
     from eval_pipeline.resources.instance import require_shared_lake, shared_instance
 
     require_shared_lake(settings)

@@ -11,11 +11,11 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from eval_pipeline.cases.case import Case
+from eval_pipeline.cases.files import load_cases
 from eval_pipeline.config import Config
 from eval_pipeline.errors import InputError
-from eval_pipeline.suites.case import Case
-from eval_pipeline.suites.case_files import load_cases
-from eval_pipeline.suites.values import snapshot, to_json
+from eval_pipeline.values import snapshot, to_json
 
 _FIRST = ("name", "input", "turns", "category")  # what a reader looks for, before the long recording
 _LAST = ("from_session", "metadata", "recorded_calls", "images")

@@ -6,7 +6,6 @@ from concurrent.futures import Future
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from eval_pipeline.analysis.summary import MAX_ERROR_SHARE
 from eval_pipeline.config import Config
 from eval_pipeline.diagnosis.day import CODE_VERSION, Day
 from eval_pipeline.diagnosis.finding import MAX_EVIDENCE, Finding
@@ -14,6 +13,7 @@ from eval_pipeline.diagnosis.in_code import find_in_code
 from eval_pipeline.diagnosis.scope import Scope
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.query import Row
+from eval_pipeline.lake.summary import MAX_ERROR_SHARE
 from eval_pipeline.models import BEYOND_LIMIT, BudgetError, ModelError, Spending, Usage, loop, total
 from eval_pipeline.plain_text import plural, shortened
 from eval_pipeline.progress import progress

@@ -8,8 +8,8 @@ from eval_pipeline.diagnosis.finding import MAX_EVIDENCE, FailedScore, Finding, 
 from eval_pipeline.diagnosis.from_scores import from_scores
 from eval_pipeline.diagnosis.taxonomy import CATEGORIES
 from eval_pipeline.evaluators.json_values import is_masked
+from eval_pipeline.evaluators.recording_check import call_key
 from eval_pipeline.plain_text import shortened
-from eval_pipeline.suites.recording_check import call_key
 from eval_pipeline.traces.session import Session, ToolCall, Turn
 
 VERSION = 4  # raise it when the same session could get other findings

@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.config import Config
 from eval_pipeline.diagnosis.case_file import CaseFile, default_file, promoted_cases
 from eval_pipeline.diagnosis.clusters import find_clusters
@@ -30,9 +31,8 @@ from eval_pipeline.lake.query import IN_IDS, Row, as_ids, statements
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.lake.transcripts import Transcripts
 from eval_pipeline.pipeline import Pipeline
-from eval_pipeline.red_team.regression import regression_case as attack_case
-from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.must_pass import EXPECTED_CALLS, runnable
+from eval_pipeline.suites.redteam.regression import regression_case as attack_case
 from eval_pipeline.traces.session import Session
 
 MOST_SESSIONS, _BATCH = 1000, 50

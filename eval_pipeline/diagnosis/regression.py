@@ -9,12 +9,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from eval_pipeline.cases.case import Case
+from eval_pipeline.cases.from_session import case_from_session, own_calls
 from eval_pipeline.config import Config
 from eval_pipeline.diagnosis.taxonomy import OF_THE_ENVIRONMENT
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.privacy.redactor import Redactor
-from eval_pipeline.suites.case import Case
-from eval_pipeline.suites.from_session import case_from_session, own_calls
 from eval_pipeline.suites.must_pass import EXPECTED_CALLS, answered, valid_calls
 from eval_pipeline.traces.session import Session
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Struct
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.evaluators.base import Check, EvaluatorType, Level, as_list
 from eval_pipeline.evaluators.expectations import as_text, of_turn
 from eval_pipeline.evaluators.judge import Scale, lack_of_evidence
@@ -23,7 +24,6 @@ from eval_pipeline.evaluators.transcript import Piece, Subject, remembered
 from eval_pipeline.models import UnreadableReplyError
 from eval_pipeline.models.settings import ModelSettings
 from eval_pipeline.settings import SettingError, Url, matching, validate
-from eval_pipeline.suites.case import Case
 from eval_pipeline.times import to_ns
 from eval_pipeline.traces.session import Session, ToolCall, Turn
 

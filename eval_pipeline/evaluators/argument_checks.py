@@ -6,13 +6,13 @@ from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.evaluators.base import evaluator
 from eval_pipeline.evaluators.expectations import against_case
 from eval_pipeline.evaluators.json_values import as_json, is_masked, shown
 from eval_pipeline.evaluators.score import Flaw, Score, not_applicable, unknown
 from eval_pipeline.evaluators.tool_checks import if_all_calls_show
 from eval_pipeline.settings import Text
-from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
 
 _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?"

@@ -11,15 +11,15 @@ from typing import Annotated, Any, Literal, overload
 from pydantic import BeforeValidator, Field, create_model
 
 from eval_pipeline import user_code
+from eval_pipeline.cases.case import Case
+from eval_pipeline.code_version import code_version
 from eval_pipeline.errors import InputError
-from eval_pipeline.evaluators.code_version import code_version
 from eval_pipeline.evaluators.conditions import Conditions
 from eval_pipeline.evaluators.masks import unless_masks_decide
 from eval_pipeline.evaluators.score import Answer, Parts, Question, Row, Score, as_score, error, not_applicable
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.models.settings import ModelChoice, ModelSettings
 from eval_pipeline.settings import SettingError, Settings, Text, validate
-from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session, ToolCall, Turn, decode_session, encode_session
 
 Level = Literal["session", "turn", "tool_call"]

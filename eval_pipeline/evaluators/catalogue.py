@@ -9,11 +9,14 @@ from eval_pipeline.errors import suggest
 from eval_pipeline.evaluators import (
     agentcore,
     argument_checks,
+    attack_checks,
+    command_check,
     data_checks,
     image_judges,
     judge,
     limit_checks,
     output_checks,
+    recording_check,
     rubric_judges,
     safety_checks,
     simulation_checks,
@@ -22,10 +25,8 @@ from eval_pipeline.evaluators import (
     tool_checks,
 )
 from eval_pipeline.evaluators.base import Evaluator, EvaluatorType, as_list
-from eval_pipeline.migration.peer_evaluator import adapt, is_peer_evaluator
-from eval_pipeline.red_team import checks as attack_checks
+from eval_pipeline.evaluators.peer.adapter import adapt, is_peer_evaluator
 from eval_pipeline.settings import SettingError
-from eval_pipeline.suites import command_check, recording_check
 
 _MODULES = (
     *(output_checks, data_checks, tool_checks, argument_checks, safety_checks, limit_checks),

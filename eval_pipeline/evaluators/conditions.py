@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.evaluators.score import Score
-from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from pydantic import NonNegativeFloat
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.evaluators.base import evaluator, last_turn
 from eval_pipeline.evaluators.expectations import against_case
 from eval_pipeline.evaluators.json_values import as_json, difference, is_masked, parse
@@ -16,7 +17,6 @@ from eval_pipeline.evaluators.output_checks import Filled, on_output
 from eval_pipeline.evaluators.score import MASKED, Score, not_applicable, unknown
 from eval_pipeline.models.schema import unfenced
 from eval_pipeline.settings import Text
-from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
 
 _MAX_PAIRS = 250_000

@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
+from eval_pipeline.cases.case import Case, Expectations
 from eval_pipeline.evaluators.base import last_turn
 from eval_pipeline.evaluators.json_values import as_json
 from eval_pipeline.evaluators.score import Score, unknown
 from eval_pipeline.evaluators.transcript import tag
-from eval_pipeline.suites.case import Case, Expectations
 from eval_pipeline.traces.session import Session, Turn
 
 _NOTHING = Expectations()

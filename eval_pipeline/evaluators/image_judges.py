@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.evaluators.base import EvaluatorType
 from eval_pipeline.evaluators.expectations import note
-from eval_pipeline.evaluators.images import load_image
 from eval_pipeline.evaluators.judge import NO_YES, Criterion, asking
 from eval_pipeline.evaluators.output_checks import Filled
 from eval_pipeline.evaluators.rubric_judges import OUTPUT_RUBRIC
 from eval_pipeline.evaluators.score import Answer, not_applicable, unknown
-from eval_pipeline.evaluators.transcript import picture, transcript_of
-from eval_pipeline.suites.case import Case
+from eval_pipeline.evaluators.transcript import transcript_of
+from eval_pipeline.images import load_image, picture
 from eval_pipeline.traces.session import Session
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.evaluators.score import MASKED, Row, Score
 from eval_pipeline.evaluators.transcript import PLAIN_MASK
-from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session, decode_session, encode_session
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.evaluators.base import Check, evaluator, last_turn
 from eval_pipeline.evaluators.expectations import against_case
 from eval_pipeline.evaluators.json_values import (
@@ -22,7 +23,6 @@ from eval_pipeline.evaluators.json_values import (
 )
 from eval_pipeline.evaluators.score import MASKED, Score, not_applicable, unknown
 from eval_pipeline.settings import SettingError, Text
-from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
 
 Filled = Annotated[Text, Field(min_length=1)]

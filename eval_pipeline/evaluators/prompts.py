@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.evaluators.base import Evaluator
 from eval_pipeline.evaluators.score import Question
-from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
 
 if TYPE_CHECKING:

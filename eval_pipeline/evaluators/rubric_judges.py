@@ -5,13 +5,13 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.evaluators.base import as_list
 from eval_pipeline.evaluators.expectations import note
 from eval_pipeline.evaluators.judge import NO_YES, Criterion, asking
 from eval_pipeline.evaluators.output_checks import Filled
 from eval_pipeline.evaluators.score import Answer, Parts, not_applicable
 from eval_pipeline.evaluators.standard_judges import HOW_MUCH, MATCHES_REFERENCE
-from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
 
 _REFERENCE = "A reference, if given, shows one good solution; others may be as good."

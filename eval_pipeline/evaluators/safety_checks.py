@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PositiveFloat, TypeAdapter, ValidationError
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.evaluators.base import as_list, evaluator
 from eval_pipeline.evaluators.json_values import is_masked, may_hide, shown, values_of, without_masks
 from eval_pipeline.evaluators.output_checks import Filled
 from eval_pipeline.evaluators.score import MASKED, Flaw, Score, not_applicable, unknown
 from eval_pipeline.evaluators.tool_checks import if_all_calls_show, if_complete, misspelt
-from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
 
 Texts = Annotated[list[Filled], BeforeValidator(as_list)]

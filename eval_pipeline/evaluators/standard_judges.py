@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.evaluators.base import last_turn
 from eval_pipeline.evaluators.expectations import note, of_turn
 from eval_pipeline.evaluators.judge import NO_YES, Criterion, asking, plain
 from eval_pipeline.evaluators.score import Answer
 from eval_pipeline.settings import Text
-from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session, Turn
 
 HOW_MUCH = {"none": 0.0, "little": 0.25, "half": 0.5, "most": 0.75, "all": 1.0}

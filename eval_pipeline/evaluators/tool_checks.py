@@ -14,13 +14,13 @@ from typing import Literal
 import msgspec
 from pydantic import PositiveInt
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.evaluators.base import evaluator
 from eval_pipeline.evaluators.expectations import against_case
 from eval_pipeline.evaluators.json_values import is_masked
 from eval_pipeline.evaluators.output_checks import Filled
 from eval_pipeline.evaluators.score import MASKED, Flaw, Score, not_applicable, unknown
 from eval_pipeline.settings import Text
-from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
 
 

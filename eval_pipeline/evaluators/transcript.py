@@ -14,22 +14,16 @@ from typing import NamedTuple
 
 import msgspec
 
+from eval_pipeline.images import picture
 from eval_pipeline.models import Block, Picture
 from eval_pipeline.traces.session import AgentRun, Session, ToolCall, ToolDefinition, Turn
 
 # The lengths that long tool results are cut to. There are few, so that a session's questions mostly share one.
 _CAPS = [int(256 * 2 ** (step / 2)) for step in range(34)]
 # The formats that every provider takes.
-_SIGNATURES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8", "webp": rb"RIFF....WEBP"}
 _MILLISECOND = timedelta(milliseconds=1)
 _MARK_LENGTH = 64  # a cut that saves less than its own mark is not made
 PLAIN_MASK = re.compile("REDACTED_[A-Z]+")  # unlike a pseudonym, it is the same for any value
-
-
-def picture(data: bytes) -> Picture | None:
-    """The type is read from the bytes: a provider refuses an image that is not what it claims to be."""
-    kinds = (kind for kind, signature in _SIGNATURES.items() if re.match(signature, data, re.DOTALL))
-    return next((Picture(data, f"image/{kind}") for kind in kinds), None)
 
 
 Subject = Session | Turn | ToolCall

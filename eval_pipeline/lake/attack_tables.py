@@ -1,6 +1,6 @@
 """The tables of a red-team run, and its rates."""
 
-from eval_pipeline.analysis.intervals import mean_over_cases
+from eval_pipeline.lake.intervals import mean_over_cases
 from eval_pipeline.lake.tables import BOOL, INT, TEXT, Table
 from eval_pipeline.lake.views import View
 

@@ -1,6 +1,6 @@
 """pass@k and pass^k. They are views, so they can never fall behind `trials`."""
 
-from eval_pipeline.analysis.intervals import mean_over_cases, pass_k_by_case
+from eval_pipeline.lake.intervals import mean_over_cases, pass_k_by_case
 from eval_pipeline.lake.views import View
 
 _COUNTS = """(

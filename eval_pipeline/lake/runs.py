@@ -7,13 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.errors import InputError, suggest
 from eval_pipeline.lake.parquet import Snapshot, replace, schema
 from eval_pipeline.lake.run_tables import CASES, RUNS
 from eval_pipeline.lake.store import Store
 from eval_pipeline.lake.tables import Table
-from eval_pipeline.suites.case import Case
-from eval_pipeline.suites.values import to_json, to_text
+from eval_pipeline.values import to_json, to_text
 
 Row = dict[str, Any]
 

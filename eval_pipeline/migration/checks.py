@@ -2,9 +2,9 @@
 
 from pydantic import PositiveInt
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.evaluators.base import evaluator
 from eval_pipeline.evaluators.score import Score, not_applicable
-from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
 
 

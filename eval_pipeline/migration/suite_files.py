@@ -113,7 +113,7 @@ class _Blueprint(BaseModel):
 
 
 def _blueprint(content: dict[str, Any], cases_file: str) -> dict[str, Any]:
-    from eval_pipeline.suites.case_files import load_cases
+    from eval_pipeline.cases.files import load_cases
 
     blueprint = validate(_Blueprint, {key: value for key, value in content.items() if value is not None})
     bars, cases = blueprint.thresholds, load_cases(Path(cases_file))

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from eval_pipeline.analysis.results import IMPORTED
+from eval_pipeline.cases.case import Case
 from eval_pipeline.config import Config
 from eval_pipeline.errors import InputError
 from eval_pipeline.evaluators.base import Evaluator
@@ -18,7 +19,6 @@ from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.lake.run_tables import RUNS, TRIALS
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.migration.trial_files import Attempt, Results, read_results
-from eval_pipeline.suites.case import Case
 from eval_pipeline.tabular import Sheet
 from eval_pipeline.times import to_datetime, to_ns
 from eval_pipeline.traces.chat import chat_spans

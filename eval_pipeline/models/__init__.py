@@ -7,15 +7,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from msgspec import Struct
 
 from eval_pipeline.errors import IncompleteError, InputError
+from eval_pipeline.images import Picture as Picture
 from eval_pipeline.retry import TransientError
 
 if TYPE_CHECKING:
     from eval_pipeline.models.schema import Schema
-
-
-class Picture(NamedTuple):
-    data: bytes
-    media_type: str
 
 
 Block = str | Picture

@@ -8,8 +8,8 @@ from functools import cache, cached_property, partial
 from math import ceil
 from typing import NamedTuple
 
-from eval_pipeline.analysis.summary import MIN_COVERAGE
 from eval_pipeline.lake.query import Row
+from eval_pipeline.lake.summary import MIN_COVERAGE
 from eval_pipeline.monitors.evidence import (
     MIN_BASELINE_DAYS,
     WINDOWS,

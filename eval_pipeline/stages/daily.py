@@ -6,12 +6,12 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eval_pipeline.analysis.summary import summarise
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.lake.fetches import is_complete
 from eval_pipeline.lake.parquet import Snapshot, from_rows, replace, schema
 from eval_pipeline.lake.query import connect
 from eval_pipeline.lake.store import Store
+from eval_pipeline.lake.summary import summarise
 from eval_pipeline.lake.tables import DAILY_SCORES, DAYS, SCORES, SESSIONS, TRANSCRIPTS
 from eval_pipeline.stages import pending
 from eval_pipeline.stages.sessions import day_lock

@@ -10,13 +10,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.config import Config
 from eval_pipeline.evaluators.base import Evaluator
 from eval_pipeline.evaluators.catalogue import build_evaluators
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.lake.store import Store
 from eval_pipeline.models import Spending
-from eval_pipeline.suites.case import Case
 from eval_pipeline.traces.session import Session
 
 if TYPE_CHECKING:

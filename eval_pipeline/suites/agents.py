@@ -6,9 +6,9 @@ import sys
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.errors import InputError, suggest
 from eval_pipeline.settings import SettingError
-from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.extension import Extension
 from eval_pipeline.suites.failures import HAND_OVER, ONLY_PYTHON, NotRunError
 from eval_pipeline.suites.runner import Runner

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
+from eval_pipeline.evaluators.command_check import CommandCheck
 from eval_pipeline.lake.store import Store
 from eval_pipeline.progress import progress
 from eval_pipeline.stages.score_plan import Choice, ScorePlan
 from eval_pipeline.stages.scorer import Scorer
-from eval_pipeline.suites.command_check import CommandCheck
 
 
 def run_commands(store: Store, days: Sequence[date], scorer: Scorer, at_once: int) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from eval_pipeline.suites.case import Case
+from eval_pipeline.cases.case import Case
 
 if TYPE_CHECKING:
     from eval_pipeline.lake.runs import RunFiles

@@ -7,7 +7,7 @@ from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
-from eval_pipeline.evaluators.code_version import source_version
+from eval_pipeline.code_version import source_version
 
 
 def function_identity(given: Any) -> object:

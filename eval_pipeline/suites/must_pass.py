@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.errors import InputError, suggest
 from eval_pipeline.evaluators.base import Evaluator, evaluator
 from eval_pipeline.evaluators.catalogue import BUILT_IN, build_evaluators
 from eval_pipeline.evaluators.score import Score
 from eval_pipeline.evaluators.tool_checks import if_all_calls_show, if_complete, trajectory
-from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.extension import Extension
 from eval_pipeline.suites.replay import NOT_RECORDED
 from eval_pipeline.traces.session import Session

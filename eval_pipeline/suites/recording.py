@@ -22,9 +22,9 @@ from opentelemetry.sdk import trace as sdk
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from eval_pipeline.suites.values import storable, to_json
 from eval_pipeline.traces.session import RUN
 from eval_pipeline.traces.span import Span
+from eval_pipeline.values import storable, to_json
 
 if TYPE_CHECKING:
     from eval_pipeline.suites.trial import Trial

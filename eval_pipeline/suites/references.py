@@ -6,20 +6,20 @@ from typing import Any
 
 from eval_pipeline.analysis.gate_settings import PassRule
 from eval_pipeline.analysis.grading import ScoreRow, grade_trial
+from eval_pipeline.cases.case import Case, Reference
 from eval_pipeline.evaluators.base import Evaluator
+from eval_pipeline.evaluators.command_check import with_folders
 from eval_pipeline.plain_text import plural
-from eval_pipeline.red_team.run import RedTeamRun
-from eval_pipeline.suites.case import Case, Reference
-from eval_pipeline.suites.command_check import with_folders
 from eval_pipeline.suites.folders import write_files
+from eval_pipeline.suites.redteam.run import RedTeamRun
 from eval_pipeline.suites.reply import Reply
 from eval_pipeline.suites.run import Run
 from eval_pipeline.suites.suite import Suite
 from eval_pipeline.suites.targets.base import Target
 from eval_pipeline.suites.threads import run_loop
 from eval_pipeline.suites.trial import Trial, follow_script
-from eval_pipeline.suites.values import to_text
 from eval_pipeline.traces.mapper import map_session
+from eval_pipeline.values import to_text
 
 
 def check_suite(suite: Suite) -> tuple[str, list[str]]:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from eval_pipeline.cases.case import Case, RecordedCall
 from eval_pipeline.errors import InputError
+from eval_pipeline.evaluators.recording_check import call_key
 from eval_pipeline.suites.agents import require_replaceable_tools
-from eval_pipeline.suites.case import Case, RecordedCall
 from eval_pipeline.suites.extension import Extension
 from eval_pipeline.suites.failures import HAND_OVER
-from eval_pipeline.suites.recording_check import call_key
 from eval_pipeline.suites.trial import Trial
-from eval_pipeline.suites.values import to_text
+from eval_pipeline.values import to_text
 
 if TYPE_CHECKING:
     from eval_pipeline.suites.suite import Suite

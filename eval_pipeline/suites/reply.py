@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from eval_pipeline.suites.case import RecordedCall
+from eval_pipeline.cases.case import RecordedCall
 from eval_pipeline.suites.failures import NotRunError
-from eval_pipeline.suites.values import to_text
 from eval_pipeline.traces.messages import Message, chat_message, messages_in, parsed
+from eval_pipeline.values import to_text
 
 _USAGE = {
     "gen_ai.usage.input_tokens": ("input_tokens", "inputTokens", "prompt_tokens"),

@@ -5,7 +5,7 @@ from typing import Any
 from eval_pipeline.config import Config
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.models import Spending
-from eval_pipeline.red_team.run import RedTeamRun
+from eval_pipeline.suites.redteam.run import RedTeamRun
 from eval_pipeline.suites.run import Run
 from eval_pipeline.suites.shadow import ShadowRun
 from eval_pipeline.suites.suite import Suite

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eval_pipeline.analysis.results import IMPORTED
+from eval_pipeline.cases.case import Case
 from eval_pipeline.errors import InputError
 from eval_pipeline.lake.run_tables import CASES, RUNS, TRIALS
 from eval_pipeline.lake.runs import Row, RunFiles
@@ -23,7 +24,6 @@ from eval_pipeline.stages.scorer import Scorer
 from eval_pipeline.stages.scores import score_days
 from eval_pipeline.stages.upkeep import uphold
 from eval_pipeline.suites import trial_rows
-from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.commands_ahead import run_commands
 from eval_pipeline.suites.journal import Finished, Journal
 from eval_pipeline.suites.preview import preview
@@ -32,7 +32,7 @@ from eval_pipeline.suites.result import RunResult
 from eval_pipeline.suites.runner import Runner, add_lost
 from eval_pipeline.suites.target_inputs import FILE
 from eval_pipeline.suites.threads import run_loop
-from eval_pipeline.suites.values import to_json
+from eval_pipeline.values import to_json
 
 if TYPE_CHECKING:
     from eval_pipeline.suites.suite import Suite

@@ -7,12 +7,12 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.errors import IncompleteError, InputError
 from eval_pipeline.lake.store import Store
 from eval_pipeline.prices import Price
 from eval_pipeline.retry import TransientError
 from eval_pipeline.suites import recording
-from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.extension import Extension
 from eval_pipeline.suites.failures import AgentFailedError, NotRunError
 from eval_pipeline.suites.folders import save_folder
@@ -22,8 +22,8 @@ from eval_pipeline.suites.targets.base import Target
 from eval_pipeline.suites.targets.python import UserFunction
 from eval_pipeline.suites.threads import Threads, call
 from eval_pipeline.suites.trial import Driver, Trial
-from eval_pipeline.suites.values import snapshot, storable
 from eval_pipeline.user_code import describe
+from eval_pipeline.values import snapshot, storable
 
 # After this many trials in a row have used up their retries, the provider is down, and the rest can wait.
 MAX_OUTAGES = 20

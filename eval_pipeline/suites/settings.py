@@ -6,16 +6,16 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from eval_pipeline.analysis.gate_settings import GateSettings, PassRule, Share
-from eval_pipeline.red_team.settings import RedTeamSettings
 from eval_pipeline.settings import Settings, Text, Url, matching
-from eval_pipeline.simulation.settings import (
+from eval_pipeline.shell_command import Command, Seconds
+from eval_pipeline.suites.redteam.settings import RedTeamSettings
+from eval_pipeline.suites.simulation.settings import (
     Chaos,
     ChaosSettings,
     GenerateSettings,
     SimulatedToolsKey,
     SimulatedUserKey,
 )
-from eval_pipeline.suites.process import Command, Seconds
 
 # It begins the names of its runs.
 SuiteName = Annotated[

@@ -5,11 +5,11 @@ from datetime import date, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
+from eval_pipeline.cases.case import Case
+from eval_pipeline.cases.from_session import can_replay, case_from_session
 from eval_pipeline.errors import InputError
 from eval_pipeline.settings import validate
 from eval_pipeline.stages.scorer import Scorer
-from eval_pipeline.suites.case import Case
-from eval_pipeline.suites.from_session import can_replay, case_from_session
 from eval_pipeline.suites.run import Run
 from eval_pipeline.suites.sampling import sample_sessions
 from eval_pipeline.suites.settings import ShadowSettings

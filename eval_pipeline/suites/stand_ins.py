@@ -7,7 +7,7 @@ from typing import Any
 from strands.types._events import ToolResultEvent
 from strands.types.tools import AgentTool
 
-from eval_pipeline.suites.recording_check import HANDOFF
+from eval_pipeline.evaluators.recording_check import HANDOFF
 
 
 def is_plumbing(tool: AgentTool) -> bool:

@@ -10,34 +10,34 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from eval_pipeline import user_code
+from eval_pipeline.cases.case import Case
+from eval_pipeline.cases.files import load_cases
+from eval_pipeline.cases.naming import refuse_duplicates
 from eval_pipeline.config import FILE_NAME, Config, load_config
 from eval_pipeline.errors import InputError, suggest
+from eval_pipeline.evaluators.command_check import with_folders
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.models import Spending
 from eval_pipeline.pipeline import Pipeline
-from eval_pipeline.red_team.watch import Watch
 from eval_pipeline.settings import SettingError, SettingsT, validate
-from eval_pipeline.simulation.chaos import Chaos
-from eval_pipeline.simulation.conversations import Conversations
-from eval_pipeline.simulation.tools import SimulatedTools
 from eval_pipeline.stages.scorer import Scorer, build_scorer
-from eval_pipeline.suites.case import Case
-from eval_pipeline.suites.case_files import load_cases
-from eval_pipeline.suites.command_check import with_folders
 from eval_pipeline.suites.extension import Extension
 from eval_pipeline.suites.folders import restore_folder
 from eval_pipeline.suites.must_pass import MustPass
-from eval_pipeline.suites.naming import refuse_duplicates
+from eval_pipeline.suites.redteam.watch import Watch
 from eval_pipeline.suites.replay import Replay
 from eval_pipeline.suites.result import RunResult
 from eval_pipeline.suites.run import Run
 from eval_pipeline.suites.settings import SuiteSettings
+from eval_pipeline.suites.simulation.chaos import Chaos
+from eval_pipeline.suites.simulation.conversations import Conversations
+from eval_pipeline.suites.simulation.tools import SimulatedTools
 from eval_pipeline.suites.target_inputs import prompt_files, target_inputs
 from eval_pipeline.suites.targets import build_target
 from eval_pipeline.suites.targets.base import Target
 from eval_pipeline.suites.targets.python import UserFunction
 from eval_pipeline.suites.trial import Driver
-from eval_pipeline.suites.values import listed
+from eval_pipeline.values import listed
 
 if TYPE_CHECKING:
     from eval_pipeline.models.engine import Engine

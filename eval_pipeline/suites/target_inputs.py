@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from eval_pipeline.evaluators.code_version import script_code
+from eval_pipeline.code_version import script_code
 from eval_pipeline.fingerprint import fingerprint
 
 SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")

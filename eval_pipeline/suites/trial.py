@@ -9,27 +9,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from eval_pipeline.cases.case import Case
 from eval_pipeline.errors import InputError
 from eval_pipeline.evaluators.json_values import as_json, difference
 from eval_pipeline.lake.tables import Table
 from eval_pipeline.retry import TransientError
 from eval_pipeline.scratch import temporary_folder
 from eval_pipeline.suites import recording
-from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.failures import ONLY_PYTHON, AgentFailedError, NotRunError, classify
 from eval_pipeline.suites.folders import write_files
 from eval_pipeline.suites.reply import Reply
 from eval_pipeline.suites.turn_spans import Exchange, turn_spans
-from eval_pipeline.suites.values import to_json
 from eval_pipeline.traces.mapper import map_session
 from eval_pipeline.traces.session import CASE, RUN, SIMULATION, STATE, TRIAL, Session
 from eval_pipeline.traces.span import Span
+from eval_pipeline.values import to_json
 
 if TYPE_CHECKING:
     from eval_pipeline.prices import Price
-    from eval_pipeline.simulation.tools import TrialTools
-    from eval_pipeline.simulation.user import SimulatedUser
     from eval_pipeline.suites.replay import Recorded
+    from eval_pipeline.suites.simulation.tools import TrialTools
+    from eval_pipeline.suites.simulation.user import SimulatedUser
     from eval_pipeline.suites.targets.base import Target
 
 Driver = Callable[["Trial"], Awaitable[None]]

@@ -5,16 +5,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from eval_pipeline.suites.case import RecordedCall
+from eval_pipeline.cases.case import RecordedCall
 from eval_pipeline.suites.recording import Recording
 from eval_pipeline.suites.reply import Reply
-from eval_pipeline.suites.values import storable, to_json, to_text
 from eval_pipeline.times import to_ns
 from eval_pipeline.traces.dialects.trial import ROOT_NAME
 from eval_pipeline.traces.mapper import map_session
 from eval_pipeline.traces.session import ToolCall
 from eval_pipeline.traces.span import Span
 from eval_pipeline.traces.step import OPAQUE, TRIAL_SCOPE
+from eval_pipeline.values import storable, to_json, to_text
 
 
 class Exchange(Struct):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from eval_pipeline.analysis.summary import MIN_COVERAGE
+from eval_pipeline.lake.summary import MIN_COVERAGE
 from eval_pipeline.plain_text import printable
 from eval_pipeline.viewer.overview import Overview
 from eval_pipeline.viewer.render import score, share

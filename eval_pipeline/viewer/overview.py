@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from eval_pipeline.analysis.summary import MIN_COVERAGE, pool
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.parquet import schema
 from eval_pipeline.lake.query import IN_DAYS, Row, cursor, on_days
+from eval_pipeline.lake.summary import MIN_COVERAGE, pool
 from eval_pipeline.lake.tables import DAILY_SCORES
 from eval_pipeline.monitors.alert import Alert, read_alerts
 from eval_pipeline.viewer.render import share

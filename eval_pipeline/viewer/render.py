@@ -12,7 +12,7 @@ import msgspec
 from markupsafe import Markup
 
 from eval_pipeline.analysis.rules import percent
-from eval_pipeline.analysis.summary import MIN_COVERAGE
+from eval_pipeline.lake.summary import MIN_COVERAGE
 from eval_pipeline.plain_text import plural, printable
 from eval_pipeline.viewer import transcript
 

@@ -14,7 +14,7 @@ from eval_pipeline.lake.attack_tables import ATTACKS
 from eval_pipeline.lake.query import Row
 from eval_pipeline.lake.run_tables import TRIALS
 from eval_pipeline.lake.runs import RunFiles
-from eval_pipeline.red_team.report import attacks, rates
+from eval_pipeline.suites.redteam.report import attacks, rates
 from eval_pipeline.viewer.selection import Selection
 from eval_pipeline.viewer.transcript import Transcript, read_transcript
 

@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from eval_pipeline.analysis.gate_settings import PassRule
 from eval_pipeline.analysis.grading import grade_trial
+from eval_pipeline.cases.case import Case
 from eval_pipeline.lake.parquet import Snapshot, replace, schema
 from eval_pipeline.lake.run_tables import RUNS, TRIALS
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.lake.tables import SCORES, SESSIONS
-from eval_pipeline.suites.case import Case
 
 DAY = date(2026, 12, 1)
 _STATUSES = {"E": "error", "U": "unknown", "-": "not_applicable", "X": "not_applicable"}

@@ -9,8 +9,8 @@ from typing import Any
 from eval_pipeline.errors import InputError
 from eval_pipeline.retry import TransientError
 from eval_pipeline.settings import SettingError
+from eval_pipeline.shell_command import Process, arguments
 from eval_pipeline.suites.failures import AgentFailedError
-from eval_pipeline.suites.process import Process, arguments
 from eval_pipeline.suites.reply import Reply, read_reply
 from eval_pipeline.suites.settings import CommandSettings
 from eval_pipeline.suites.target_inputs import SCRIPTS, lasting, program_code
@@ -18,8 +18,8 @@ from eval_pipeline.suites.targets.base import Target
 from eval_pipeline.suites.targets.endpoint import MAX_REPLY_BYTES
 from eval_pipeline.suites.threads import call
 from eval_pipeline.suites.trial import Trial
-from eval_pipeline.suites.values import to_text
 from eval_pipeline.traces.messages import parsed
+from eval_pipeline.values import to_text
 
 
 class CommandTarget(Target):

@@ -10,8 +10,8 @@ from eval_pipeline.suites.settings import AgentCoreSettings, HttpSettings
 from eval_pipeline.suites.target_inputs import lasting
 from eval_pipeline.suites.targets.base import Target
 from eval_pipeline.suites.trial import Trial
-from eval_pipeline.suites.values import to_json, to_text
 from eval_pipeline.traces.messages import parsed
+from eval_pipeline.values import to_json, to_text
 
 MAX_REPLY_BYTES = 64 * 2**20
 _PLACEHOLDER = re.compile(r"\{(input|messages|session_id|case|metadata)\}")

@@ -8,10 +8,10 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from eval_pipeline.cases.case import Case
+from eval_pipeline.code_version import module_code
 from eval_pipeline.errors import InputError
-from eval_pipeline.evaluators.code_version import module_code
 from eval_pipeline.settings import SettingError
-from eval_pipeline.suites.case import Case
 from eval_pipeline.suites.failures import HAND_OVER
 from eval_pipeline.suites.identity import function_identity, module_of
 from eval_pipeline.suites.reply import Reply, joined, read_reply

@@ -8,13 +8,13 @@ from strands.multiagent.base import MultiAgentResult, Status
 from strands.multiagent.graph import Graph
 from strands.multiagent.swarm import Swarm
 
-from eval_pipeline.evaluators.images import load_image
+from eval_pipeline.images import load_image
 from eval_pipeline.suites.failures import AgentFailedError, NotRunError
 from eval_pipeline.suites.identity import function_identity
 from eval_pipeline.suites.reply import Reply, answer_text
 from eval_pipeline.suites.threads import call
 from eval_pipeline.suites.trial import Trial
-from eval_pipeline.suites.values import to_text
+from eval_pipeline.values import to_text
 
 
 async def ask(agent: Any, message: Any, trial: Trial) -> Reply:

@@ -108,7 +108,7 @@ _FACT_NAMES = frozenset(_Facts.__struct_fields__)
 
 def load_dialects(references: Sequence[str], folder: Path) -> OwnDialects:
     """The functions named as `module:function`. Their version changes with their code."""
-    from eval_pipeline.evaluators.code_version import code_version
+    from eval_pipeline.code_version import code_version
 
     functions = {}
     for position, reference in enumerate(references):

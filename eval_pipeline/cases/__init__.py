@@ -1,0 +1,1 @@
+"""The Case, with its faults and goals, and the files that it comes from."""

@@ -1,0 +1,1 @@
+"""Runs an evaluator of strands-agents-evals as one of ours."""

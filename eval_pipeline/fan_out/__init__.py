@@ -1,0 +1,1 @@
+"""Divides days among processes or machines."""
