@@ -1,5 +1,6 @@
 """Runs a suite's Dagster job in this process, recorded in the instance that `ui` shows."""
 
+import logging
 from typing import Any
 
 import dagster as dg
@@ -8,10 +9,11 @@ from eval_pipeline.assets.redteam import redteam_assets, run_redteam
 from eval_pipeline.assets.suites import GivenRun, run_suite, suite_assets
 from eval_pipeline.config import Config
 from eval_pipeline.definitions import build_definitions
-from eval_pipeline.errors import IncompleteError
 from eval_pipeline.launch import execute
 from eval_pipeline.suites.request import build_run
 from eval_pipeline.suites.result import RunResult
+
+log = logging.getLogger(__name__)
 
 
 def launch_suite(config: Config, suite: str, name: str | None = None, **options: Any) -> RunResult:
@@ -33,6 +35,7 @@ def launch_suite(config: Config, suite: str, name: str | None = None, **options:
             asset_selection=[dg.AssetKey("trial_scores")] if run.rescore else None,
             tags={"eval_pipeline/run": run.name},
         )
-    except dg.DagsterExecutionInterruptedError:
-        raise IncompleteError(f"Interrupted. The finished trials are kept: resume with --name {run.name}") from None
+    except KeyboardInterrupt:
+        log.warning("Interrupted. The finished trials are kept: resume with --name %s", run.name)
+        raise
     return run.result()

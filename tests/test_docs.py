@@ -1,6 +1,7 @@
 """The manual's examples run, and its lists are whole."""
 
 import re
+import runpy
 import sys
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 from support.spans import turn
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("**/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
 
 
 def page(name):
@@ -50,7 +51,15 @@ def test_the_example_configuration_is_valid(project, monkeypatch):
     assert project.pipeline().evaluator_names == ["no_tool_errors", "refunded", "honest"]
 
 
+def test_the_references_say_what_the_code_says():
+    pages = runpy.run_path(str(ROOT / "docs" / "reference" / "generate.py"))["pages"]()
+    assert [file.name for file, text in pages.items() if file.read_text() != text] == [], "run `make docs`"
+    assert not re.findall(r".*\|  \|\n", page("reference/configuration")), "give each key a docstring"
+
+
 def test_links_lead_somewhere():
     for each in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", each.read_text()):
-            assert (each.parent / target).exists(), (each.name, target)
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", each.read_text()):
+            assert (target := each.parent / path if path else each).exists(), (each.name, path)
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], each.name

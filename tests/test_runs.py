@@ -207,7 +207,7 @@ def test_ctrl_c_keeps_the_finished_trials_and_says_how_to_go_on(project):
     )
     Path("kill").touch()
     stopped = project.cli("run", "main", "--name", "r")
-    assert (stopped.code, "resume with --name r" in stopped.err) == (3, True)
+    assert (stopped.code, "resume with --name r" in stopped.err) == (130, True)
     assert (project.sql("select count(*) from trials"), project.cli("gate", "r").code) == ([(60,)], 3)
 
 

@@ -29,7 +29,7 @@ def n_processes(config: Config) -> int:
 def may_run_users_code(config: Config) -> bool:
     """A child imports it afresh, without what a script or a notebook has set in it, and could give other scores."""
     program = getattr(sys.modules.get("__main__"), "main", None)
-    return config.processes is not None or getattr(program, "__module__", None) == f"{__package__}.cli"
+    return config.processes is not None or getattr(program, "__module__", None) == "eval_pipeline.cli"
 
 
 class Processes:
