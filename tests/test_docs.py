@@ -60,6 +60,7 @@ def test_the_references_say_what_the_code_says():
 def test_links_lead_somewhere():
     for each in PAGES:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", each.read_text()):
-            assert (target := each.parent / path if path else each).exists(), (each.name, path)
+            target = each.parent / path if path else each
+            assert target.exists(), (each.name, path)
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], each.name
