@@ -249,6 +249,17 @@ def test_a_users_evaluator_class_runs_as_it_is():
         build_evaluators([peer.HelpfulnessEvaluator], Path())
 
 
+class Tells(peer.Evaluator):
+    def evaluate(self, data):
+        return [EvaluationOutput(score=1, test_pass=True, reason="Checked for ann@shop.example")]
+
+
+def test_the_reasons_of_a_users_evaluator_class_are_masked(project):
+    project.configure(redact=True).write("a.jsonl", turn())
+    (reason,) = ep.score("traces", evaluators=[Tells]).reason
+    assert reason == ep.redact("Checked for ann@shop.example") != "Checked for ann@shop.example"
+
+
 def test_the_manuals_configurations_are_valid(project):
     for block in re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/moving-in.md").read_text(), re.DOTALL):
         config = load_config(save("example.yaml", block))
