@@ -7,9 +7,11 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 import boto3
+import botocore.session
 from botocore import exceptions
 from botocore.config import Config
 from botocore.retries import standard
@@ -38,7 +40,15 @@ def region_or_usual(region: str | None) -> str | None:
 
 
 def session(region: str | None = None, profile: str | None = None) -> boto3.Session:
-    return boto3.Session(region_name=region_or_usual(region), profile_name=profile)
+    """A new one, with the credentials of the moment. All share the services' descriptions, which are slow to read."""
+    core = botocore.session.get_session()
+    core.register_component("data_loader", _descriptions())
+    return boto3.Session(region_name=region_or_usual(region), profile_name=profile, botocore_session=core)
+
+
+@cache
+def _descriptions() -> Any:
+    return botocore.session.get_session().get_component("data_loader")
 
 
 def client(
