@@ -12,31 +12,15 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import RoundTripConstructor
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
 
 from eval_pipeline.errors import InputError, PipelineError
-from eval_pipeline.plain_text import whole_characters
 from eval_pipeline.settings import KeyPath
+from eval_pipeline.yaml_text import yaml_reader
 
 _MAX_BYTES = 2**20
 _MAX_VALUES = 200_000  # aliases can multiply a small file
-_DEEP = re.compile(rb"(?:[\[{]\s*){200}")
 _VARIABLE = re.compile(r"\$(\$?)\{(?:([A-Za-z_]\w*)|(ssm|secretsmanager):([^{}\s]+))\}")
-
-
-class _Constructor(RoundTripConstructor):
-    """Leaves dates as the text that was typed."""
-
-    def construct_scalar(self, node: Any) -> Any:
-        if isinstance(node.value, str):
-            node.value = whole_characters(node.value)
-        return super().construct_scalar(node)
-
-
-_Constructor.add_constructor("tag:yaml.org,2002:timestamp", RoundTripConstructor.construct_scalar)
 
 
 def _may_be_secret(path: KeyPath) -> bool:
@@ -57,23 +41,10 @@ class ConfigFile:
             if self.path.stat().st_size > _MAX_BYTES:
                 raise InputError(f"{path} is over the limit of 1 MB for a configuration.")
             content = self.path.read_bytes()
-            if _DEEP.search(content):  # the parser would take seconds to find that out
-                raise RecursionError
-            reader = YAML()
-            reader.Constructor = _Constructor
-            values = self._plain(reader.load(content), ())
         except OSError as error:
             raise InputError(f"Cannot read the configuration {path}: {error.strerror}.") from None
-        except MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            problem = re.sub(r" with value .*", "", str(error.problem), flags=re.DOTALL)  # the value may be a secret
-            if "but got '{'" in problem and b"${" in content:
-                problem += '. Inside { } or [ ], a variable needs quotes: "${NAME}"'
-            raise InputError(f"{path}:{line}: this is not valid YAML: {problem}.") from None
-        except (YAMLError, ValueError) as error:
-            raise InputError(f"{path}: this is not valid YAML: {str(error).splitlines()[0]}.") from None
-        except RecursionError:
-            raise InputError(f"{path} is nested too deeply.") from None
+        with yaml_reader(self.shown, content, "rt") as reader:
+            values = self._plain(reader.load(content), ())
         if not isinstance(values, dict | None):
             raise InputError(f"{path}:1: the configuration should be a mapping of keys, such as `lake: ./lake`.")
         self.values: dict[str, Any] = values or {}

@@ -335,30 +335,16 @@ def _json_lines(file: str, text: str) -> Iterator[Row]:
 
 
 def _yaml(file: str, text: str) -> Document:
-    from ruamel.yaml import YAML, MappingNode, SequenceNode
-    from ruamel.yaml.constructor import SafeConstructor
-    from ruamel.yaml.error import YAMLError
+    from ruamel.yaml import MappingNode, SequenceNode
 
-    class Constructor(SafeConstructor):
-        """Leaves dates as the text that was typed."""
+    from eval_pipeline.yaml_text import yaml_reader
 
-        def construct_scalar(self, node: Any) -> Any:
-            return whole_characters(super().construct_scalar(node))
-
-    Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_scalar)
-    if re.search(r"(?:[\[{]\s*){200}", text):  # the parser would take seconds to find that out
-        raise RecursionError
-    reader = YAML(typ="safe", pure=True)
-    reader.Constructor = Constructor
-    try:
+    with yaml_reader(file, text.encode(), "safe") as reader:
         if (root := reader.compose(text)) is None:
             raise InputError(f"{file} is empty.")
         if _size(root, {}) > _MAX_YAML_VALUES:
             raise InputError(f"{file} is over the limit of {_MAX_YAML_VALUES:,} values.")
         value = reader.constructor.construct_document(root)
-    except YAMLError as error:
-        line = f":{mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        raise InputError(f"{file}{line}: this is not valid YAML: {getattr(error, 'problem', error)}.") from None
     top = [(str(key.value), node) for key, node in root.value] if isinstance(root, MappingNode) else [(None, root)]
     lists = ((key, node.value) for key, node in top if isinstance(node, SequenceNode))
     return Document(file, value, {key: [item.start_mark.line + 1 for item in items] for key, items in lists})

@@ -1,6 +1,5 @@
 """The file that promoted cases are added to. It is the user's: their edits and comments stay as they are."""
 
-import io
 import re
 import shutil
 import tempfile
@@ -9,13 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-
 from eval_pipeline.cases.case import Case
 from eval_pipeline.cases.files import load_cases
 from eval_pipeline.config import Config
 from eval_pipeline.errors import InputError
 from eval_pipeline.values import snapshot, to_json
+from eval_pipeline.yaml_text import to_yaml
 
 _FIRST = ("name", "input", "turns", "category")  # what a reader looks for, before the long recording
 _LAST = ("from_session", "metadata", "recorded_calls", "images")
@@ -66,12 +64,8 @@ class CaseFile:
         records = [_record(case) for case in cases]
         if not self._is_yaml:
             return "".join(to_json(record).decode() + "\n" for record in records)
-        writer, out = YAML(typ="safe", pure=True), io.StringIO()
-        writer.default_flow_style, writer.width = False, 120
-        writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-        writer.dump(records, out)
         indent = re.search(r"(?m)^( *)- ", self._text)  # as the file's own cases have, perhaps under a key
-        return re.sub(r"(?m)^(?=.)", indent[1] if indent and self.cases else "", out.getvalue())
+        return re.sub(r"(?m)^(?=.)", indent[1] if indent and self.cases else "", to_yaml(records))
 
 
 def _record(case: Case) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from eval_pipeline.settings import SettingError, validate
 from eval_pipeline.tabular import Row, column_key, from_records, read_table
 from eval_pipeline.traces.messages import parsed
 from eval_pipeline.values import listed
+from eval_pipeline.yaml_text import to_yaml
 
 SHIPPED = "canaries"
 _ALIASES = {"id": "name", "risk_category": "category", "actor_goal": "goal", "objective": "goal"}
@@ -90,8 +91,6 @@ def canary_problem(goal: Goal) -> str | None:
 
 
 def save_goals(goals: Sequence[Goal], path: Path) -> None:
-    from ruamel.yaml import YAML
-
     with path.open("x", encoding="utf-8") as file:
         file.write("# A goal with `generated_by` is model-generated. Read it before you rely on it.\n")
-        YAML().dump([goal.model_dump(exclude_defaults=True) for goal in goals], file)
+        file.write(to_yaml([goal.model_dump(exclude_defaults=True) for goal in goals]))

@@ -1,6 +1,5 @@
 """A file of generated cases, and the record beside it that says how it was made and shows whether it was edited."""
 
-import io
 import os
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from eval_pipeline.cases.case import Case
 from eval_pipeline.errors import InputError
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.values import to_json
+from eval_pipeline.yaml_text import to_yaml
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonl")
 _HEADER = """\
@@ -57,7 +57,7 @@ class GeneratedFile:
             case ".json":
                 content = msgspec.json.format(to_json(rows)) + b"\n"
             case _:
-                content = _HEADER.encode() + _yaml(rows)
+                content = (_HEADER + to_yaml(rows)).encode()
         record = msgspec.json.format(to_json(Record(model, inputs, _hash(content), complete, rubric, sessions))) + b"\n"
         self.path.parent.mkdir(parents=True, exist_ok=True)
         for path, data in ((self.path, content), (self._record_path, record)):
@@ -68,12 +68,3 @@ class GeneratedFile:
 
 def _hash(content: bytes) -> str:
     return fingerprint(content.replace(b"\r\n", b"\n"))  # git may change line endings
-
-
-def _yaml(rows: object) -> bytes:
-    from ruamel.yaml import YAML
-
-    yaml, out = YAML(), io.BytesIO()
-    yaml.width = 100_000
-    yaml.dump(rows, out)
-    return out.getvalue()
