@@ -31,6 +31,10 @@ _NO_ANSWER = {"", "-", "n/a", "#n/a", "na", "nan", "null", "error", "errored", "
 Cells = tuple[int, list[str]]  # a line's number and its cells
 
 
+class CannotOpenError(InputError):
+    """The fault lies with whatever named the file, and not with its content."""
+
+
 class Row(NamedTuple):
     """Blank cells and nulls are left out of `values`. The cells of a CSV file or a workbook are always text."""
 
@@ -366,7 +370,7 @@ def _bytes(file: str) -> bytes:
             raise InputError(f"{file} is over the limit of 1 GB. Split it.")
         return path.read_bytes()
     except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+        raise CannotOpenError(f"Cannot read {file}: {error.strerror}.") from None
 
 
 def _text(file: str) -> str:

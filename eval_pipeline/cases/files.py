@@ -17,7 +17,7 @@ from eval_pipeline.cases.naming import name_from, names_in, refuse_duplicates
 from eval_pipeline.errors import InputError, suggest
 from eval_pipeline.images import inlined
 from eval_pipeline.settings import SettingError, validate
-from eval_pipeline.tabular import Row, Sheet, column_key, from_records, read_table
+from eval_pipeline.tabular import CannotOpenError, Row, Sheet, column_key, from_records, read_table
 from eval_pipeline.traces.messages import parsed
 
 # The other names that a field goes by, best first. Any column that is left over becomes metadata.
@@ -110,7 +110,10 @@ def _located(given: Any, columns: Mapping[str, str], folder: Path) -> list[tuple
     if isinstance(given, str | PathLike):
         path = folder / Path(given).expanduser()
         known = [*columns.values(), *(name for names in _NAMES.values() for name in names)]
-        return _from_sheet(read_table(path, known, _LISTED_UNDER), columns, path.parent)
+        try:
+            return _from_sheet(read_table(path, known, _LISTED_UNDER), columns, path.parent)
+        except CannotOpenError as error:
+            raise SettingError(str(error), "cases") from None
     if hasattr(given, "to_dict"):
         given = given.to_dict("records")
     if not isinstance(given, Iterable) or isinstance(given, Mapping):

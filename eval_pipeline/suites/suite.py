@@ -37,6 +37,7 @@ from eval_pipeline.suites.targets import build_target
 from eval_pipeline.suites.targets.base import Target
 from eval_pipeline.suites.targets.python import UserFunction
 from eval_pipeline.suites.trial import Driver
+from eval_pipeline.tabular import CannotOpenError
 from eval_pipeline.values import listed
 
 if TYPE_CHECKING:
@@ -106,7 +107,10 @@ class Suite:
             yield
         else:
             with self.config.using("suites", self.name, *path):
-                yield
+                try:
+                    yield
+                except CannotOpenError as error:
+                    raise SettingError(str(error)) from None
 
     @cached_property
     def settings(self) -> SuiteSettings:
