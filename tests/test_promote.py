@@ -76,6 +76,12 @@ def test_a_case_fails_on_the_faulty_agent_and_passes_on_a_sound_one(project, eva
     assert (passes(faulty), passes(sound)) == ([False], [True])
 
 
+def test_an_agent_that_gives_up_on_a_tool_has_not_mended_its_arguments(project):
+    evaluated(project, [talk("s", broken("refund", "Invalid argument: order", order="seven"))])
+    assert eval_pipeline.promote("s").note[0] == "The agent must call refund and pass valid_calls."
+    assert passes(agent()) == [False]
+
+
 def test_wrong_arguments_are_checked_without_the_answer_that_a_replay_cannot_give(project):
     right = {"type": "tool_arguments", "name": "right", "expected": {"refund": {"order": "7"}}}
     calls = [broken("search", "HTTP 503"), {"name": "refund", "arguments": {"order": "8"}}]

@@ -61,7 +61,13 @@ def _of_the_calls(session: Session, findings: Sequence[Row], problem: Row | None
             return expected
     errors = _failed_calls(session)
     own_fault = {row["seq"] for row in findings if row["category"] in _IN_A_CALL}
-    return {"must_pass": [valid_calls.name]} if errors and errors <= own_fault else {}
+    if not errors or not errors <= own_fault:
+        return {}
+    # Giving up on the tool is no cure. Only the first is asked for, as its right call has no result to go on from.
+    refused = {row["seq"] for row in findings if row["category"] == "bad_arguments"} & errors
+    if tools := [call.name for call in own_calls(session) if call.seq in refused]:
+        return {"expected_trajectory": tools[:1], "must_pass": [EXPECTED_CALLS, valid_calls.name]}
+    return {"must_pass": [valid_calls.name]}
 
 
 def _failed_calls(session: Session) -> set[int]:
