@@ -1,5 +1,7 @@
 """What follows the scores in every sweep does nothing when nothing has changed, and misses no change."""
 
+from functools import partial
+from itertools import count
 from unittest import mock
 
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import eval_pipeline
 from eval_pipeline.analysis import calibrate
 from eval_pipeline.diagnosis import clusters
+from eval_pipeline.lake import refresh
 from eval_pipeline.lake.labels import Label, write_labels
 from eval_pipeline.lake.latest_report import PATH
 from eval_pipeline.monitors import watch
@@ -57,6 +60,16 @@ def test_clusters_and_the_report(swept):
     assert sweep() == ([15], 30) and swept.lake.store.read(PATH)
     late_spans(swept)
     assert sweep() == ([20], 35)
+
+
+def test_other_code_under_the_same_version_does_the_work_again(project, monkeypatch):
+    (package := project.folder / "package").mkdir()
+    monkeypatch.setattr(refresh, "_own_code", partial(refresh._own_code.__wrapped__, package))
+    results, counter = [], count()
+    for template in ("old", "old", "new"):
+        (package / "report.html").write_text(template)
+        results.append(refresh.refresh(project.lake.store, "report", None, list, lambda: next(counter)))
+    assert results == [0, 0, 1]
 
 
 def test_a_problem_of_long_ago_was_seen_before(swept):

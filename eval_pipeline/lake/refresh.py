@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from datetime import date
-from importlib.metadata import version
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -22,9 +23,16 @@ def refresh(store: Store, name: str, inputs: object, outputs: Callable[[], objec
 
     The note covers the `outputs` too, so it is void once they are erased, damaged or written by anyone else.
     """
-    path, made_from = f"_state/refreshed/{name}", fingerprint(version("eval-pipeline"), inputs)
+    path, made_from = f"_state/refreshed/{name}", fingerprint(_own_code(), inputs)
     stamp, _, result = (store.read(path) or b"").partition(b" ")
     if stamp.decode() != fingerprint(made_from, outputs()):
         result = msgspec.json.encode(work())
         store.write(path, f"{fingerprint(made_from, outputs())} ".encode() + result)
     return msgspec.json.decode(result)
+
+
+@cache
+def _own_code(package: Path = Path(__file__).parents[1]) -> str:
+    """Stands for the release. Its version number does not, as an install from git keeps it from commit to commit."""
+    files = sorted(file for file in package.rglob("*.*") if file.suffix in (".py", ".html", ".css", ".js"))
+    return fingerprint([file.read_bytes() for file in files])
