@@ -6,13 +6,16 @@ from datetime import date, timedelta
 
 import pytest
 
+import eval_pipeline
 from eval_pipeline.lake.store import Store
+from eval_pipeline.stages import receipts
 from eval_pipeline.stages.erase import Eraser
 from eval_pipeline.stages.placement import place
 from eval_pipeline.stages.staging import store_spans
 from eval_pipeline.stages.trace_index import TraceIndex
 from eval_pipeline.times import NS_PER_DAY, to_datetime
 from eval_pipeline.traces.span import Span
+from support.spans import turn
 
 FIRST, HOUR = 20_000, NS_PER_DAY // 24
 
@@ -79,3 +82,14 @@ def test_an_id_that_comes_back_every_week_does_not_open_old_days(tmp_path, monke
 
     Eraser(store).spans([day(7 * number) for number in range(19)], lambda rows: rows.slice(0, 0), None)
     assert placed_on(store, day(133), 3) == {(day(133), "ann", "t19")}
+
+
+def test_the_record_of_files_stays_small_however_often_one_grows(project, monkeypatch):
+    monkeypatch.setattr(receipts, "_SMALL_FILES", 3)
+    first, spans = project.configure().write("first.jsonl", turn(session="first")), []
+    for number in range(5):
+        project.write("growing.jsonl", spans := spans + turn(session=f"s{number}"))
+        project.pipeline().fetch([date(2026, 12, 1)])
+    (file,) = project.lake.store.files("_state/file_traces")
+    assert project.sql(f"select count(*) from 'lake/{file.path}'") == [(6,)]
+    assert set(eval_pipeline.score(first).session_id) == {"first"}
