@@ -1,6 +1,7 @@
 """Temporary folders that a killed process does not leave behind for long, since they can hold gigabytes of traces."""
 
 import atexit
+import fcntl
 import os
 import shutil
 import tempfile
@@ -8,18 +9,19 @@ import uuid
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
 
 _PREFIX = "eval-pipeline-temporary-"
 
 
-def temporary_folder() -> "tempfile.TemporaryDirectory[str]":
-    folder = _own_folder(os.getpid(), tempfile.gettempdir())
+def own_folder() -> Path:
+    """This process's, which no other user can read."""
+    folder = _claimed(os.getpid(), tempfile.gettempdir())
     folder.mkdir(mode=0o700, exist_ok=True)  # each time, as the system may clear it while a server is idle
-    return tempfile.TemporaryDirectory(dir=folder)
+    return folder
+
+
+def temporary_folder() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(dir=own_folder())
 
 
 def remove_abandoned() -> None:
@@ -30,23 +32,26 @@ def remove_abandoned() -> None:
 
 
 @cache
-def _own_folder(process: int, parent: str) -> Path:
+def _claimed(process: int, parent: str) -> Path:
     remove_abandoned()
     folder = Path(parent, _PREFIX + uuid.uuid4().hex)
     atexit.register(_remove, process, folder, _locked(folder))
     return folder
 
 
-def _locked(folder: Path) -> "BaseFileLock":
-    from filelock import FileLock  # readers do not pay for the import
-
-    lock = FileLock(folder.with_suffix(".lock"), thread_local=False)
-    lock.acquire(blocking=False)
+def _locked(folder: Path) -> int:
+    # Not with filelock, whose import every query would pay for.
+    lock = os.open(folder.with_suffix(".lock"), os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(lock)
+        raise
     return lock
 
 
-def _remove(process: int, folder: Path, lock: "BaseFileLock") -> None:
+def _remove(process: int, folder: Path, lock: int) -> None:
     if os.getpid() == process:  # a fork inherits its parent's exit handlers
         shutil.rmtree(folder, ignore_errors=True)
-        lock.release()
-        Path(lock.lock_file).unlink(missing_ok=True)
+        os.close(lock)
+        folder.with_suffix(".lock").unlink(missing_ok=True)

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from eval_pipeline import scratch
+from eval_pipeline.lake.query import connect
 
 HOLDER = (
     "from eval_pipeline.scratch import temporary_folder; f = temporary_folder(); print(f.name, flush=True); input()"
@@ -30,3 +31,10 @@ def test_a_process_goes_on_after_the_system_cleared_its_folder(tmp_path, monkeyp
     with scratch.temporary_folder() as second:
         scratch.remove_abandoned()
         assert Path(second).is_dir()
+
+
+def test_a_large_query_spills_into_the_processs_own_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with connect(threads=1, megabytes=16) as connection:
+        connection.execute("create temp table large as select hash(range) from range(4_000_000)")
+        assert list(scratch.own_folder().glob("duckdb-*/*"))

@@ -10,6 +10,7 @@ from pathlib import Path
 from eval_pipeline.evaluators.base import Check, Evaluator, evaluator
 from eval_pipeline.evaluators.score import Score, error, not_applicable, unknown
 from eval_pipeline.fingerprint import fingerprint
+from eval_pipeline.scratch import own_folder
 from eval_pipeline.settings import SettingError
 from eval_pipeline.shell_command import Command, Process, Seconds, arguments
 from eval_pipeline.traces.session import Session
@@ -43,7 +44,7 @@ class CommandCheck:
     def _run(self, session: Session) -> Score:
         if self.restore is None:
             return not_applicable("Only a trial has a folder.")
-        with tempfile.TemporaryDirectory(prefix="trial-", ignore_cleanup_errors=True) as name:
+        with tempfile.TemporaryDirectory(dir=own_folder(), ignore_cleanup_errors=True) as name:
             if self.restore(session.session_id, folder := Path(name)):
                 return unknown("The trial's files are kept only masked. Run it again under a new name.")
             if self.files:

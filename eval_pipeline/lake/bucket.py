@@ -14,6 +14,7 @@ import pyarrow as pa
 from eval_pipeline.errors import IncompleteError, InputError
 from eval_pipeline.lake.lease import Lease
 from eval_pipeline.lake.objects import Objects, Refused
+from eval_pipeline.scratch import own_folder
 
 _MAX_FILE_BYTES = 5 * 2**30  # S3's limit for one upload
 _FOOTER_BYTES = 256 * 2**10
@@ -169,7 +170,7 @@ class _Copies:
         if size <= _SMALL_BYTES:
             copy, kept, most = pa.BufferReader(b"".join(chunks)), self._small, _KEPT_SMALL
         else:
-            with tempfile.NamedTemporaryFile(prefix="eval-pipeline-") as file:
+            with tempfile.NamedTemporaryFile(dir=own_folder()) as file:
                 file.writelines(chunks)
                 file.flush()
                 copy, kept, most = pa.OSFile(file.name), self._large, _KEPT_LARGE

@@ -4,7 +4,6 @@ import glob
 import json
 import os
 import re
-import tempfile
 import uuid
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -20,6 +19,7 @@ from eval_pipeline.lake.folder import Folder
 from eval_pipeline.lake.store import File, Store
 from eval_pipeline.lake.tables import PARTITION_TYPES, Table, day_of
 from eval_pipeline.lake.views import View
+from eval_pipeline.scratch import own_folder
 from eval_pipeline.times import day_range
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def connect(threads: int | None = None, megabytes: int | None = None) -> duckdb.
             **({"threads": threads} if threads else {}),
             **({"memory_limit": f"{megabytes}MB"} if megabytes else {}),
             "python_enable_replacements": False,
-            "temp_directory": f"{tempfile.gettempdir()}/eval-pipeline-duckdb-{uuid.uuid4().hex}",
+            "temp_directory": f"{own_folder()}/duckdb-{uuid.uuid4().hex}",
         }
     )
     return connection.execute(_SESSION)
