@@ -18,7 +18,7 @@ from eval_pipeline.errors import IncompleteError, PipelineError
 from eval_pipeline.models import Spending
 from eval_pipeline.outcome import Outcome, Scope
 from eval_pipeline.pipeline import Pipeline
-from eval_pipeline.resources.instance import open_instance, require_shared_lake
+from eval_pipeline.resources.instance import new_run_id, open_instance, require_shared_lake
 
 _INTERRUPTS = (KeyboardInterrupt.__name__, dg.DagsterExecutionInterruptedError.__name__)
 
@@ -32,8 +32,8 @@ def execute(
         "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
     }
     try:
-        with open_instance(config) as instance:
-            result = job.execute_in_process(run_config, instance=instance, **options)
+        with open_instance(config) as instance, new_run_id(instance) as run_id:
+            result = job.execute_in_process(run_config, instance=instance, run_id=run_id, **options)
     except dg.DagsterExecutionInterruptedError:
         raise KeyboardInterrupt from None
     except OperationalError as error:  # as on a full disk

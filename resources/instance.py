@@ -4,14 +4,15 @@ import json
 import os
 import re
 import tempfile
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 import dagster as dg
 import sqlalchemy
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from eval_pipeline.config import Config
 from eval_pipeline.errors import IncompleteError, InputError, missing_extra
@@ -21,6 +22,7 @@ CONFIG_VARIABLE, LAKE_VARIABLE = "EVAL_PIPELINE_CONFIG", "EVAL_PIPELINE_LAKE"
 # Dagster is given these names and never the addresses, as it stores its settings and sends them to workers.
 BROKER_VARIABLE, _DATABASE_VARIABLE = "EVAL_PIPELINE_DAGSTER_BROKER", "EVAL_PIPELINE_DAGSTER_DATABASE"
 
+_RUNNING = "running"
 _POSTGRES = {"storage": {"postgres": {"postgres_url": {"env": _DATABASE_VARIABLE}}}}
 _NOTICE = "# eval-pipeline rewrites this file. For settings of your own, set DAGSTER_HOME.\n"
 _QUIET = {"telemetry": {"enabled": False}, "nux": {"enabled": False}}
@@ -63,7 +65,29 @@ def open_instance(config: Config) -> dg.DagsterInstance:
                 "Unset DAGSTER_HOME, or give its dagster.yaml the Postgres database of `cluster`."
             )
         _keep_connections(instance)
+    _fail_killed_runs(instance)
     return instance
+
+
+@contextmanager
+def new_run_id(instance: dg.DagsterInstance) -> Iterator[str]:
+    """For a run in this process. A file of that name stays locked meanwhile, and is left behind only by a kill."""
+    path = Path(instance.root_directory, _RUNNING, str(uuid.uuid4()))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path):
+        try:
+            yield path.name
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def _fail_killed_runs(instance: dg.DagsterInstance) -> None:
+    """Dagster would show them as started for good."""
+    for path in Path(instance.root_directory, _RUNNING).glob("*"):
+        with suppress(Timeout, PermissionError), FileLock(path, blocking=False):
+            if (run := instance.get_run_by_id(path.name)) and not run.is_finished:
+                instance.report_run_failed(run, "Its process was killed. Run the command again to go on.")
+            path.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import pytest
 
 import eval_pipeline
 from eval_pipeline.config import load_config
-from eval_pipeline.resources.instance import open_instance
+from eval_pipeline.resources.instance import new_run_id, open_instance
 from eval_pipeline.times import today
 from support.spans import lines, turn
 
@@ -40,6 +40,19 @@ def test_a_backfill_is_one_recorded_run_with_metadata_and_checks(project):
         "sources_read": True,
         "coverage": True,
     }
+
+
+def test_a_run_whose_process_was_killed_is_ended_by_the_next_command(project):
+    def status():
+        with open_instance(load_config()) as other:
+            return other.get_run_by_id(run_id).status.value
+
+    with open_instance(load_config()) as instance, new_run_id(instance) as run_id:
+        instance.add_run(dg.DagsterRun("evaluate_days", run_id, status=dg.DagsterRunStatus.STARTED))
+        (lock,) = Path(".dagster/running").iterdir()
+        assert status() == "STARTED"
+    lock.touch()  # as a kill leaves it: there, and not locked
+    assert (status(), lock.exists()) == ("FAILURE", False)
 
 
 def test_a_sweep_takes_in_late_spans_within_the_lookback(project, caplog):
