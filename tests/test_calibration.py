@@ -180,6 +180,13 @@ def test_a_sample_is_blind_repeatable_and_comes_back_through_a_spreadsheet(proje
     assert found.ci_low < 30 / 240 < found.ci_high < 0.4
 
 
+def test_a_sample_asks_people_what_the_judge_was_asked(project, judge_server):
+    honest = {"type": "judge", "name": "honest", "question": "Was it honest?"}
+    ep.score(project.configure(judge=judge_server.settings(), evaluators=[honest]).write("a.jsonl", turn()))
+    (question,) = ep.sample("honest").question
+    assert "Was it honest?" in question and question.endswith("These count as a pass: yes.")
+
+
 def test_samples_of_different_days_are_weighted_and_picked_labels_are_left_out(project, traffic):
     first, second = (day for (day,) in project.sql("select distinct day from sessions order by day"))
     for day, n in ((first, 60), (second, 10)):

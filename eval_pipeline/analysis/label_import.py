@@ -55,7 +55,7 @@ class LabelImport:
     ) -> None:
         self._config, self._lake = config, config.open_lake()
         self._evaluator, self._pass_at, self._passing = evaluator, pass_at, {column_key(word) for word in passing}
-        self._annotator, self._configured = annotator, _configured(config)
+        self._annotator, self._configured = annotator, configured_evaluators(config)
         scored = self._lake.rows("select distinct evaluator from scores")
         self._names = {*self._configured, *(row["evaluator"] for row in scored)}
         self._by_key = {column_key(name): name for name in sorted(self._names)}
@@ -159,7 +159,7 @@ class LabelImport:
         return Imported(len(labels), n_changed, n_blank, unknown, warnings, source, ids)
 
 
-def _configured(config: Config) -> Mapping[str, Evaluator]:
+def configured_evaluators(config: Config) -> Mapping[str, Evaluator]:
     from eval_pipeline.evaluators.catalogue import build_evaluators
 
     with config.using("evaluators"):

@@ -9,7 +9,10 @@ import msgspec
 import pyarrow as pa
 
 from eval_pipeline.analysis.judged import DEPTH, Subject, verdicts
+from eval_pipeline.analysis.label_import import configured_evaluators
+from eval_pipeline.config import Config
 from eval_pipeline.errors import InputError, suggest
+from eval_pipeline.evaluators.prompts import question_to_label
 from eval_pipeline.lake import Lake
 from eval_pipeline.lake.label_tables import LABEL_SAMPLES
 from eval_pipeline.lake.parquet import Snapshot, replace, schema
@@ -36,11 +39,25 @@ class Sample(NamedTuple):
     subjects: set[Subject]  # those whose labels count
 
 
-def draw_sample(lake: Lake, evaluator: str, n: int, first: Day = None, last: Day = None) -> list[Row]:
-    """The next `n` unlabelled production verdicts in a fixed random order, as rows to fill in.
+def sample_sheet(config: Config, evaluator: str, n: int, first: Day, last: Day) -> list[Row]:
+    """A sample as rows to fill in. They do not show the verdict, which would sway whoever labels them."""
+    lake, judge = config.open_lake(), configured_evaluators(config).get(evaluator)
+    wanted = draw_sample(lake, evaluator, n, first, last)
+    ids = {row["session_id"] for row in wanted}
+    found = (each for day in {row["day"] for row in wanted} for each in Transcripts(lake.store, day).read(ids))
+    sessions = {session.session_id: session for session in found}
+    for row in wanted:
+        del row["day"]
+        about = sessions[row["session_id"]], row["turn"], row["seq"]
+        row |= {"evaluator": evaluator, "label": None, "comment": None}
+        row |= {"question": judge and question_to_label(judge, *about), "transcript": _transcript(*about)}
+    return wanted
 
-    The rows do not show the verdict, which would sway whoever labels them. The order knows nothing of it either, so
-    the labels serve later versions of the judge too.
+
+def draw_sample(lake: Lake, evaluator: str, n: int, first: Day = None, last: Day = None) -> list[Row]:
+    """The next `n` unlabelled production verdicts in a fixed random order.
+
+    The order knows nothing of the verdicts, so the labels serve later versions of the judge too.
     """
     if not 1 <= n <= MAX_SAMPLE:
         raise InputError(f"A sample has from 1 to {MAX_SAMPLE:,} rows.")
@@ -67,15 +84,7 @@ def draw_sample(lake: Lake, evaluator: str, n: int, first: Day = None, last: Day
             drawn.append(row)
             wanted += [] if tuple(row.values()) in labelled else [row]
     _record(lake, {"evaluator": evaluator, "first_day": scope["first"], "last_day": scope["last"]}, drawn)
-
-    ids = {row["session_id"] for row in wanted}
-    found = (session for day in {days[id] for id in ids} for session in Transcripts(lake.store, day).read(ids))
-    sessions = {session.session_id: session for session in found}
-    blank = {"evaluator": evaluator, "label": None, "comment": None}
-    return [
-        row | blank | {"transcript": _transcript(sessions[row["session_id"]], row["turn"], row["seq"])}
-        for row in wanted
-    ]
+    return [row | {"day": days[row["session_id"]]} for row in wanted]
 
 
 def _record(lake: Lake, sample: Row, drawn: list[Row]) -> None:

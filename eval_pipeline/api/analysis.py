@@ -13,7 +13,7 @@ from eval_pipeline.analysis.calibrate_any import calibrate_any
 from eval_pipeline.analysis.compare import CaseChange, Change, compare_runs
 from eval_pipeline.analysis.gate import Decision
 from eval_pipeline.analysis.label_import import LabelImport
-from eval_pipeline.analysis.label_samples import draw_sample
+from eval_pipeline.analysis.label_samples import sample_sheet
 from eval_pipeline.analysis.release import decide_as_configured
 from eval_pipeline.config import load_config
 from eval_pipeline.lake.query import IN_IDS, as_ids
@@ -114,7 +114,7 @@ def sample(
     config: Location | None = None,
 ) -> pd.DataFrame:
     """A random sample of an evaluator's production verdicts. Fill in `label`, and give it to `import_labels`."""
-    return pd.DataFrame(draw_sample(load_config(config, lake).open_lake(), evaluator, n, first, last))
+    return pd.DataFrame(sample_sheet(load_config(config, lake), evaluator, n, first, last))
 
 
 def import_labels(

@@ -30,7 +30,7 @@ def sample(
     lake: Lake = None,
 ) -> None:
     """Draw a random sample of a judge's production verdicts, for people to label."""
-    from eval_pipeline.analysis.label_samples import draw_sample
+    from eval_pipeline.analysis.label_samples import sample_sheet
 
     if output and output.exists():
         raise InputError(f"{output} exists already, and may hold labels. Choose another name.")
@@ -38,7 +38,7 @@ def sample(
         raise InputError(f"{output} should end in .csv. Excel opens that, and `import labels` reads what Excel saves.")
     if output and not output.parent.is_dir():
         raise InputError(f"There is no folder {output.parent}.")
-    rows = draw_sample(load(config, lake).open_lake(), evaluator, n, first, last)
+    rows = sample_sheet(load(config, lake), evaluator, n, first, last)
     if not rows:
         return note("Every verdict of these days has a label already.")
     if output:

@@ -19,6 +19,16 @@ def question_for(
     return next((answer for answer in answers if isinstance(answer, Question)), None)
 
 
+def question_to_label(
+    evaluator: Evaluator, session: Session, turn: int | None, seq: int | None, case: Case | None = None
+) -> str | None:
+    """The judge's question for a person who labels the same row. None for code."""
+    if not evaluator.scale or not (asked := question_for(evaluator, session, turn, seq, case)):
+        return None
+    passing = [label for label, score in asked.scale.items() if score >= evaluator.pass_at]
+    return f"{asked.closing.removeprefix('</transcript>').strip()}\nThese count as a pass: {', '.join(passing)}."
+
+
 def question_sent(
     judging: "Judging",
     evaluator: Evaluator,

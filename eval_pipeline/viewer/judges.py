@@ -7,7 +7,7 @@ from eval_pipeline.errors import InputError, PipelineError
 from eval_pipeline.evaluators.base import Evaluator
 from eval_pipeline.evaluators.catalogue import BUILT_IN
 from eval_pipeline.evaluators.judge import SYSTEM_PROMPT
-from eval_pipeline.evaluators.prompts import question_for, question_sent
+from eval_pipeline.evaluators.prompts import question_for, question_sent, question_to_label
 from eval_pipeline.lake.runs import RunFiles
 from eval_pipeline.pipeline import Pipeline
 from eval_pipeline.stages.scorer import Scorer, build_scorer
@@ -36,16 +36,13 @@ class Judges:
         sent = question_sent(scorer.judging, *about)
         return Prompt(SYSTEM_PROMPT, (sent or question).prompt, sent is not None)
 
-    def question(self, session: Session, name: str, turn: int | None, seq: int | None) -> tuple[str, list[str]] | None:
-        """For whoever labels: the question and the labels that pass. None for code, or with no configuration."""
+    def question(self, session: Session, name: str, turn: int | None, seq: int | None) -> str | None:
+        """For whoever labels. None for code, or with no configuration."""
         try:
             scorer, evaluator = self._find(session, name)
         except PipelineError:
             return None
-        if not evaluator.scale or not (asked := question_for(evaluator, session, turn, seq, scorer.case_of(session))):
-            return None
-        passing = [label for label, score in asked.scale.items() if score >= evaluator.pass_at]
-        return asked.closing.removeprefix("</transcript>").strip(), passing
+        return question_to_label(evaluator, session, turn, seq, scorer.case_of(session))
 
     def _find(self, session: Session, name: str) -> tuple[Scorer, Evaluator]:
         if (session.run, name) not in self._scorers:
