@@ -4,7 +4,7 @@ import ast
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
@@ -18,6 +18,13 @@ def code_version(function: Callable[..., Any]) -> str:
     """Covers the values that the function uses, its module, and the modules imported from beside that."""
     trees = source_version(function.__module__)
     return fingerprint(trees, _behaviour(function, bool(trees), set()))
+
+
+def constants_of(function: Callable[..., Any]) -> str:
+    """The plain data that a function and its helpers hold or refer to, as Python would print it."""
+    if isinstance(function, partial):
+        return f"{_data(function.keywords)} {constants_of(function.func)}"
+    return str(_behaviour(function, False, set()))
 
 
 def source_version(module_name: str) -> list[str]:

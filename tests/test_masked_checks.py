@@ -1,5 +1,6 @@
 """A code check never gives a score that depends on what a mask hides."""
 
+import re
 import tarfile
 
 import pytest
@@ -77,6 +78,26 @@ def test_a_masked_state_goes_by_what_its_trial_found(equal, results):
 def test_a_users_score_that_rests_on_two_masks_being_alike_is_unknown(check, result):
     sent = session(exchange(call("send", redact({"to": "bob@shop.example"})), answer=redact(SAID)))
     assert value(evaluator(version=1)(check), sent, Case(name="c", input="Hi", expected_output=redact(SAID))) == result
+
+
+OURS = {"ann@shop.example"}
+
+
+@pytest.mark.parametrize(
+    ("check", "settings", "result"),
+    [
+        (lambda session: "ann@shop.example" in session.output, {}, "unknown"),
+        (lambda session: "@shop.example" not in session.output, {}, "unknown"),
+        (lambda session: session.output.split()[2] in OURS, {}, "unknown"),
+        (lambda session, to: to in session.output, {"to": "ann@shop.example"}, "unknown"),
+        (lambda session: not re.search(r"\w@\w", session.output), {}, "unknown"),
+        (lambda session: "(415) 555-0199" in session.output, {}, 0),
+        (lambda session: "refund" in session.output, {}, 0),
+        (lambda session: "Write" in session.output or "ann@shop.example" in session.output, {}, 1),
+    ],
+)
+def test_a_users_score_that_rests_on_a_hidden_value_is_unknown(check, settings, result):
+    assert value(evaluator(version=1)(check)(**settings), session(exchange(answer=redact(SAID)))) == result
 
 
 def test_a_judge_is_told_of_masks_only_where_it_sees_one():

@@ -99,7 +99,7 @@ class Evaluator:
             return _no_rows("Not exercised: no fault fired in this trial.")
         held = Conditions(self.only_if, session, case) if self.only_if else None
         if self.is_users:
-            rows = unless_masks_decide(partial(self._rows, held), session, case)
+            rows = unless_masks_decide(partial(self._rows, held), self.check, session, case)
         else:  # other code than ours may change what it is given, which no other evaluator must see
             rows = self._rows(held, session if self.built_in else decode_session(encode_session(session)), case)
         return rows or _no_rows(self.without_subject)
