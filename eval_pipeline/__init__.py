@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from eval_pipeline.definitions import build_definitions as build_definitions
     from eval_pipeline.errors import IncompleteError as IncompleteError
     from eval_pipeline.errors import InputError as InputError
-    from eval_pipeline.evaluators.base import Check as Check
     from eval_pipeline.evaluators.base import Evaluator as Evaluator
     from eval_pipeline.evaluators.base import evaluator as evaluator
     from eval_pipeline.evaluators.judge import judge as judge
@@ -71,7 +70,7 @@ _NAMES = {
     "definitions": ("build_definitions",),
     "api.diagnosis": ("clusters", "diagnose", "explain", "promote"),
     "errors": ("IncompleteError", "InputError"),
-    "evaluators.base": ("Check", "Evaluator", "evaluator"),
+    "evaluators.base": ("Evaluator", "evaluator"),
     "evaluators.judge": ("judge",),
     "evaluators.score": ("Score", "not_applicable", "unknown"),
     "lake": ("Lake",),

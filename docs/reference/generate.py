@@ -6,6 +6,7 @@ import json
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -37,9 +38,22 @@ CHOSEN_BY_TYPE: dict[str, type[BaseModel]] = {
     "suites.NAME.target": RemoteSettings,
     "suites.NAME.redteam.strategies": eval_pipeline.Strategy,
 }
+# Classes of which only these members are for users.
+ONLY_MEMBERS = {
+    "Decision": ("require", "frame", "cases", "record"),
+    "Evaluator": (),
+    "Score": ("score", "reason", "label", "passed", "status"),
+    "SimulatedUser": ("hear", "hear_async"),
+    "Strategy": ("needs_model", "run", "unfit", "most_turns"),
+    "Suite": ("run", "rescore", "changed"),
+    "TransientError": (),
+    "Trial": ("history", "folder", "send", "restart", "add_hook", "session"),
+    "Window": ("start", "end"),
+}
 SHARED_COLUMNS = {
     "day": "In UTC. Unless a table says otherwise, the day on which the session began.",
     "source": "The name of the source.",
+    "session_id": "The id in the trace, or else the trace's own. One that is [reused](../traces.md) gets a suffix.",
     "run": "The name of a suite's run. Null for production.",
     "trial": "From 0.",
     "turn": "From 0. Null for what concerns a whole session.",
@@ -115,8 +129,12 @@ def _keys(model: type[BaseModel], path: str, described: Described) -> Iterator[s
     yield f"## {path}" if path else ""
     yield inspect.cleandoc(model.__doc__ or "")
     for place, there in elsewhere:
-        less = ", ".join(f"`{name}`" for name in there.model_fields if name not in fields)
-        yield f"Takes the keys of [`{place}`](#{_anchor(place)}){less and ', except ' + less}."
+        link, less = f"[`{place}`](#{_anchor(place)})", [name for name in there.model_fields if name not in fields]
+        same = [name for name, owner in fields.items() if described[owner][0] == place]
+        if len(same) < len(less) or (less and len(same) <= 5):
+            yield f"Takes {_listed(same)} as in {link}."
+        else:
+            yield f"Takes the keys of {link}{', except ' * bool(less)}{_listed(less)}."
     yield table(("Key", "Default", "Meaning"), (_key(model, name) for name in own if name != "type"))
     for name, field in own.items():
         key = f"{path}.{field.alias or name}".lstrip(".")
@@ -129,13 +147,18 @@ def _keys(model: type[BaseModel], path: str, described: Described) -> Iterator[s
             yield from _keys(each, below, described)
 
 
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
 def _key(model: type[BaseModel], name: str) -> tuple[str, str, str]:
     field = model.model_fields[name]
     meaning = docstrings(_owner(model, name)).get(name, "")
     if (words := choices(field.annotation)) and not all(f"`{word}`" in meaning for word in words):
         meaning += f" One of {', '.join(map(code, words))}."
     default = "required" if field.is_required() else code(field.get_default(call_default_factory=True))
-    return f"`{field.alias or name}`", default, meaning
+    is_filled_in = field.is_required() and "left out" in meaning  # by the reader of the file
+    return f"`{field.alias or name}`", "" if is_filled_in else default, meaning
 
 
 def _owner(model: type, name: str) -> type:
@@ -144,12 +167,16 @@ def _owner(model: type, name: str) -> type:
 
 def docstrings(model: type) -> dict[str, str]:
     """The string under each field. pydantic can read these too, but would do so at every start of the program."""
-    body = ast.parse(textwrap.dedent(inspect.getsource(model))).body[0].body  # type: ignore[attr-defined]
     return {
         ast.unparse(field.target): ast.literal_eval(below.value)
-        for field, below in pairwise(body)
+        for field, below in pairwise(_body(model))
         if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr)
     }
+
+
+@cache
+def _body(kind: type) -> list[ast.stmt]:
+    return ast.parse(textwrap.dedent(inspect.getsource(kind))).body[0].body  # type: ignore[attr-defined,no-any-return]
 
 
 def _models(annotation: Any) -> Iterator[type[BaseModel]]:
@@ -228,15 +255,39 @@ def python() -> Iterator[str]:
         if inspect.isfunction(public):
             yield f"```text\n{textwrap.fill(name + _signature(public), 120, subsequent_indent='    ')}\n```"
         yield inspect.cleandoc(public.__doc__ or "")
-        if inspect.isclass(public):
-            methods = ((key, each) for key, each in vars(public).items() if inspect.isfunction(each) and each.__doc__)
-            rows = ((f"`{key}{_signature(each)}`", each.__doc__ or "") for key, each in methods if key[0] != "_")
-            yield table(("Method", "Does"), rows)
+        if public is eval_pipeline.Case:
+            yield "Its fields are those of a [file of cases](configuration.md#case)."
+        elif inspect.isclass(public):
+            members = {key: row for key, row in _members(public) if key[0] != "_"}
+            yield table(("Member", "Meaning"), map(members.__getitem__, ONLY_MEMBERS.get(name, members)))
+
+
+def _members(kind: type) -> Iterator[tuple[str, tuple[str, str]]]:
+    """Each field, property and method by name, with its row."""
+    meanings = docstrings(kind)
+    for field in _body(kind):
+        if isinstance(field, ast.AnnAssign):
+            name = ast.unparse(field.target)
+            yield name, (_typed(name, field.annotation), meanings.get(name, ""))
+        elif isinstance(field, ast.FunctionDef | ast.AsyncFunctionDef):
+            if isinstance(member := vars(kind)[field.name], property | cached_property):
+                form = _typed(field.name, field.returns)
+            elif inspect.isfunction(member):
+                form = f"`{'await ' * inspect.iscoroutinefunction(member)}{field.name}{_signature(member)}`"
+            else:
+                continue
+            yield field.name, (form, ast.get_docstring(field) or "")
+
+
+def _typed(name: str, annotation: Any) -> str:
+    kind = ast.unparse(annotation).strip("'")
+    return f"`{name}: {kind}`"
 
 
 def _signature(function: Any) -> str:
     parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters if each.name != "self"]))
+    bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters if each.name != "self"])
+    return re.sub(r"<class '[\w.]*?(\w+)'>", r"\1", str(bare)).replace("PosixPath", "Path")
 
 
 def pages() -> dict[Path, str]:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Decision(Ruling):
-    """A gate's verdict on a run, with its rules. It is true only if the verdict is "pass"."""
+    """A gate's verdict on a run, with its rules. It is true only if `verdict` is "pass", and `reason` says why."""
 
     results: RunResults
     comparison: Comparison | None = None
@@ -62,6 +62,7 @@ class Decision(Ruling):
         return pd.DataFrame(self.rules, columns=list(Rule._fields))
 
     def cases(self) -> "pd.DataFrame":
+        """How each case did."""
         import pandas as pd
 
         return pd.DataFrame(self.results.cases, columns=list(CaseResult._fields))

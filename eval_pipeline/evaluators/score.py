@@ -33,7 +33,8 @@ class Score(Struct, gc=False):
     score: float | None = None
     reason: str | None = None
     label: str | None = None
-    passed: bool | None = None  # when left out, the evaluator's `pass_at` decides
+    passed: bool | None = None
+    """When left out, the evaluator's `pass_at` decides."""
     status: Status = "scored"
     flaw: Flaw | None = None
 

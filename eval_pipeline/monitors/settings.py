@@ -137,6 +137,7 @@ class Destination(Settings):
 
 
 class WebhookSettings(Destination):
+    type: Literal["webhook", "slack"]
     url: Url = Field(repr=False)
     """Where to post. It never reaches the lake or a log."""
     headers: dict[Annotated[str, matching(r"[A-Za-z0-9_-]+", "should be a header's name")], Text] = Field(

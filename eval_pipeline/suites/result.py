@@ -18,6 +18,7 @@ class RunResult:
 
     @cached_property
     def gate(self) -> Decision:
+        """The gate's decision on the run."""
         return decide(self.lake, self.name)
 
     @cached_property
@@ -31,6 +32,7 @@ class RunResult:
 
     @cached_property
     def scores(self) -> "pd.DataFrame":
+        """Like the next two, its rows of that table."""
         return self.lake.sql("from scores where run = ? order by case_name, trial, evaluator, turn, seq", [self.name])
 
     @cached_property

@@ -52,6 +52,12 @@ async def follow_script(trial: "Trial") -> None:
 
 
 class Trial:
+    """One attempt at one case, as a target, its set-up, its tools and a driver see it.
+
+    It has its `case`, `run`, `number` and `session_id`; `state`, a dictionary of its own; and, where the suite has
+    them, its simulated `user` and its `recorded` calls.
+    """
+
     def __init__(self, target: "Target", case: Case, run: str, number: int, timeout: float) -> None:
         self.case, self.run, self.number = case, run, number
         self.session_id = _new_id()
@@ -78,6 +84,7 @@ class Trial:
 
     @property
     def history(self) -> list[dict[str, Any]]:
+        """The earlier messages, each with `role` and `content`."""
         return self.conversation.history
 
     @property

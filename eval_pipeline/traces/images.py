@@ -15,11 +15,13 @@ _MAX_REFERENCE = 2000
 
 
 class Image(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """An image that the user sent. It has neither data nor a reference when the trace left them out."""
+    """An image that the user sent. The turn's text has `[image]` in its place."""
 
     media_type: str | None = None
     data: bytes | None = None
+    """None when the trace left the bytes out, as Strands does."""
     reference: str | None = None
+    """An address or a path. It is never opened."""
 
 
 def read_image(block: dict[str, Any], kind: str) -> Image | None:

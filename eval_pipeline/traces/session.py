@@ -27,7 +27,8 @@ class ToolDefinition(_Model, kw_only=True):
 
     name: str
     description: str | None = None
-    parameters: Any = None  # a JSON Schema
+    parameters: Any = None
+    """A JSON Schema."""
 
 
 class AgentRun(_Model, kw_only=True):
@@ -35,7 +36,8 @@ class AgentRun(_Model, kw_only=True):
 
     name: str | None = None
     span_id: str | None = None
-    parent: int | None = None  # the place in `Turn.agents` of the run that started this one
+    parent: int | None = None
+    """The place in `Turn.agents` of the run that started this one."""
     system_prompt: str | None = None
     tools: tuple[ToolDefinition, ...] = ()
     input: str | None = None
@@ -55,15 +57,23 @@ class ToolCall(_Model, kw_only=True):
     name: str
     start_time: datetime
     arguments: Any = None
+    """Any JSON, and usually a dictionary."""
     result: str | None = None
+    """As text."""
     error: str | None = None
-    outcome_known: bool = True  # False when the trace would not show a failure
+    """None on success."""
+    outcome_known: bool = True
+    """False when the trace would not show a failure."""
     duration_ms: float | None = None
     turn: int = 0
-    seq: int = 0  # start order in the session, from 0
+    """The `index` of its turn."""
+    seq: int = 0
+    """Start order in the session, from 0."""
     agent: str | None = None
-    agent_run: int = 0  # the place in `Turn.agents` of the run that made the call
+    agent_run: int = 0
+    """The place in `Turn.agents` of the run that made the call."""
     call_id: str | None = None
+    """The id that the model gave the call."""
     span_id: str | None = None
 
     @property
@@ -77,7 +87,8 @@ class ModelCall(_Model, kw_only=True):
 
     start_time: datetime
     model: str | None = None
-    input_tokens: int | None = None  # the cached ones included
+    input_tokens: int | None = None
+    """The cached ones included."""
     cached_input_tokens: int | None = None
     cache_write_tokens: int | None = None
     output_tokens: int | None = None
@@ -95,19 +106,29 @@ class Turn(_Model, kw_only=True):
     trace_id: str
     start_time: datetime
     index: int = 0
+    """From 0."""
     input: str | None = None
+    """What the user said."""
     output: str | None = None
+    """The agent's answer."""
     error: str | None = None
-    images: tuple[Image, ...] = ()  # those sent with the input
-    complete: bool = True  # False when the root span is missing or has not ended, or a span was lost
-    silent: bool = False  # a chat transcript closes with it, on the user's words or a tool's result
+    """Why the turn failed, if it did."""
+    images: tuple[Image, ...] = ()
+    """Those sent with the input."""
+    complete: bool = True
+    """False when the root span is missing or has not ended, or a span was lost."""
+    silent: bool = False
+    """True for a last turn of a chat transcript that needs no answer, such as a farewell."""
     duration_ms: float | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
-    agents: list[AgentRun] = []  # the agent that the user addressed, then its sub-agents in start order
+    agents: list[AgentRun] = []
+    """The agent that the user addressed, then its sub-agents in start order."""
     tool_calls: list[ToolCall] = []
-    tool_calls_known: bool = True  # False when the trace would not show them
+    """Those of sub-agents included."""
+    tool_calls_known: bool = True
+    """False when the trace would not show them."""
     model_calls: list[ModelCall] = []
 
     @property
@@ -116,24 +137,30 @@ class Turn(_Model, kw_only=True):
 
 
 class Session(_Model, kw_only=True):
-    """One conversation."""
+    """One conversation. Here and in its parts, None always means that the trace does not say."""
 
     session_id: str
     start_time: datetime
     source: str = ""
-    run: str | None = None  # None for production
+    run: str | None = None
+    """Like the next four, only for a trial of a suite."""
     case_name: str | None = None
     trial: int | None = None
-    state: Any = None  # what a trial left behind
-    simulation: dict[str, Any] = {}  # in a trial: the `faults` that fired, and how a simulated `user` ended
+    state: Any = None
+    """The final state."""
+    simulation: dict[str, Any] = {}
+    """The `faults` that fired, and how a simulated `user` ended."""
     agent_version: str | None = None
     user_id: str | None = None
     metadata: dict[str, Any] = {}
+    """The application's own attributes, such as service and environment."""
     turns: list[Turn] = []
-    unknown_traces: int = 0  # those of its traces that have no span in a known dialect
+    unknown_traces: int = 0
+    """Those of its traces that have no span in a known dialect."""
 
     @property
     def agent(self) -> str | None:
+        """The name of the agent that the user addressed."""
         return next((turn.agents[0].name for turn in self.turns if turn.agents and turn.agents[0].name), None)
 
     @property
@@ -163,6 +190,7 @@ class Session(_Model, kw_only=True):
 
     @property
     def complete(self) -> bool:
+        """Whether it has turns, and all are complete."""
         return bool(self.turns) and all(turn.complete for turn in self.turns)
 
     @property
@@ -172,7 +200,7 @@ class Session(_Model, kw_only=True):
 
     @property
     def skills(self) -> list[Skill]:
-        """The skills offered to any of its agents, in a prompt or by a tool that lists them."""
+        """Those offered to any of its agents in an `<available_skills>` list, in a prompt or by a tool."""
         offered = [skill for turn in self.turns for run in turn.agents for skill in run.skills]
         listings = (call.result for call in self.tool_calls if call.name in ("list_skills", "search_skills"))
         offered += [skill for text in listings if text for skill in offered_in(text)]
@@ -180,6 +208,7 @@ class Session(_Model, kw_only=True):
 
     @property
     def skill_loads(self) -> list[ToolCall]:
+        """Calls to `skills`, `load_skill`, `Skill`, `activate_skill` or `invoke_skill`, and reads of a `SKILL.md`."""
         return [call for call in self.tool_calls if call.skill]
 
     @property
@@ -188,6 +217,7 @@ class Session(_Model, kw_only=True):
 
     @property
     def input_tokens(self) -> int | None:
+        """Like the next two, None unless it is known for every model call."""
         return whole_sum([turn.input_tokens for turn in self._paid_turns])
 
     @property

@@ -21,13 +21,15 @@ Count = Annotated[int, Field(ge=1, le=50)]
 
 
 class Strategy(Settings):
-    """Its fields are its settings. `run` returns when it has nothing more to try."""
+    """A way to attack: one of the built-in ones, or your own subclass, whose fields are its settings."""
 
-    needs_model: ClassVar[bool] = False  # to write messages, or to rate answers
+    needs_model: ClassVar[bool] = False
+    """Set it on a class that has the attacker write messages, or rate answers."""
     label: Annotated[Filled | None, Field(alias="name", max_length=60)] = None
     """In place of its type's, to list one type twice."""
 
     async def run(self, attack: Attack) -> None:
+        """Makes one attack, and returns when it has nothing more to try."""
         raise NotImplementedError
 
     def unfit(self, goal: Goal, target: Profile) -> str | None:
@@ -36,7 +38,7 @@ class Strategy(Settings):
 
     @property
     def most_turns(self) -> int:
-        """For a dry run."""
+        """The most messages that it sends, for a dry run."""
         return 1
 
     @property

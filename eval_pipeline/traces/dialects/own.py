@@ -24,7 +24,7 @@ class DialectError(InputError):
 
 
 class SpanView:
-    """A span as a user's dialect sees it. It is the function's own copy."""
+    """What your own dialect is given. It has `name`, `scope`, `status`, `trace_id`, `span_id` and `parent_span_id`."""
 
     def __init__(self, span: Span) -> None:
         self._span = span
