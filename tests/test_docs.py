@@ -2,11 +2,14 @@
 
 import re
 import runpy
+import shlex
 import sys
 from pathlib import Path
 
 import pytest
+import typer.main
 
+from eval_pipeline.cli import app
 from support.spans import turn
 
 ROOT = Path(__file__).parents[1]
@@ -49,6 +52,32 @@ def test_the_example_configuration_is_valid(project, monkeypatch):
     monkeypatch.setenv("JUDGE_KEY", "none")
     Path("evals.yaml").write_text(blocks(page("concepts"), "yaml")[0])
     assert project.pipeline().evaluator_names == ["no_tool_errors", "refunded", "honest"]
+
+
+def test_every_command_line_is_one_that_the_program_takes():
+    lines = [line for each in PAGES for block in blocks(each.read_text(), "sh") for line in block.splitlines()]
+    commands = [found[1] for line in lines if (found := re.match(r"(?:\w+=\S+ )?eval-pipeline (.*?)(?: > .*)?$", line))]
+    root = typer.main.get_command(app)
+    for line in commands:
+        command, words = root, shlex.split(line, comments=True)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        command.make_context(line, words)  # which parses them, and runs nothing
+    assert len(commands) > 50
+
+
+def test_the_queries_outside_the_recipes_run(project):
+    project.cli("score", project.write("a.jsonl", turn()))
+    (scores,), (costs,) = (blocks(page(name), "sql") for name in ("lake", "models"))
+    assert (len(project.sql(scores)), project.sql(costs)) == (2, [])
+
+
+def test_the_example_dialect_loads(project):
+    (settings,), (code,) = (blocks(page("dialects"), language) for language in ("yaml", "python"))
+    Path("evals.yaml").write_text(settings)
+    Path("monocle_dialect.py").write_text(code)
+    assert project.cli("score", project.write("a.jsonl", turn())).code == 0
+    assert project.sql("select input from sessions") == [("Hi",)]  # it leaves other spans to the built-in ones
 
 
 def test_the_references_say_what_the_code_says():

@@ -78,7 +78,7 @@ def test_a_misspelt_function_is_refused_with_its_line(project):
 
 def test_the_manual_shows_the_example():
     example = (ROOT / "examples" / "dialect" / "monocle_dialect.py").read_text()
-    assert example[example.index("def monocle") :] in (ROOT / "docs" / "traces.md").read_text()
+    assert example[example.index("def monocle") :] in (ROOT / "docs" / "dialects.md").read_text()
 
 
 def test_the_example_reads_monocle(project, corpus):

@@ -53,7 +53,7 @@ ONLY_MEMBERS = {
 SHARED_COLUMNS = {
     "day": "In UTC. Unless a table says otherwise, the day on which the session began.",
     "source": "The name of the source.",
-    "session_id": "The id in the trace, or else the trace's own. One that is [reused](../traces.md) gets a suffix.",
+    "session_id": "As the trace [states it](../traces.md#from-spans-to-sessions), or else the trace's id.",
     "run": "The name of a suite's run. Null for production.",
     "trial": "From 0.",
     "turn": "From 0. Null for what concerns a whole session.",
