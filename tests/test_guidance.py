@@ -75,7 +75,7 @@ def test_a_bare_variable_between_braces_is_told_to_take_quotes(project):
 def test_a_missing_file_is_reported_with_the_line_that_names_it(project):
     for command, key in (("run", "cases: x.csv"), ("run", "from: x.json"), ("redteam", "redteam: {goals: x.csv}")):
         Path("evals.yaml").write_text(f"suites:\n  s:\n    target: http://127.0.0.1:9\n    {key}\n")
-        real = ["--tools", "real"] if command == "redteam" else []
+        real = ["--tools", "real", "--strategy", "sequential_break"] if command == "redteam" else []
         assert "evals.yaml:4: Cannot read" in project.cli(command, "s", "--dry-run", *real).err
 
 

@@ -229,7 +229,8 @@ class EvaluatorType:
             model=model,
             only_if=only_if,
             without_subject=self.without_subject,
-            built_in=self.function.__module__.rpartition(".")[0] == __package__,  # not `peer`, which runs a user's class
+            built_in=self.function.__module__.rpartition(".")[0]
+            == __package__,  # not `peer`, which runs a user's class
             is_users=not self.function.__module__.startswith("eval_pipeline."),
         )
 
