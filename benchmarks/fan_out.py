@@ -22,6 +22,7 @@ from benchmarks.measure import OFFLINE, at_least, run, table
 from eval_pipeline import aws
 from eval_pipeline.config import load_config
 from eval_pipeline.pipeline import Pipeline
+from eval_pipeline.plain_text import plural
 from eval_pipeline.times import day_range, today
 
 N_DAYS, SPANS_A_DAY = 8, 50_000
@@ -110,7 +111,7 @@ def year(folder: Path, scale: float) -> None:
     (folder / "traces").mkdir()
     config = _configure(folder)
     _backfill(config, _days(365))
-    rows = [(f"{count} days", f"{_backfill(config, _days(count)):.1f} s") for count in (1, 30, 365)]
+    rows = [(plural(count, "day"), f"{_backfill(config, _days(count)):.1f} s") for count in (1, 30, 365)]
     table(("`backfill` of empty days with nothing to do, start-up aside", "Wall"), rows)
 
 
