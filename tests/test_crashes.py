@@ -96,6 +96,8 @@ def test_kill_9_at_fifty_moments(late, judge, clean, monkeypatch, tmp_path_facto
         if killed.total() == 50:
             break
     assert (killed.total(), min(killed[stage] for stage in warm.STAGES) >= 8) == (50, True)
+    copy(before, lake)
+    assert warm.run_stages(late, DAY)[0] == 0  # a new process clears what the last killed one left
     assert [path for path in temporary.rglob("*") if path.is_file() and path.stat().st_size] == []
 
 
