@@ -106,7 +106,8 @@ def test_a_query_reads_only_its_partitions_and_columns(url, requests, monkeypatc
     ):
         requests.clear()
         assert lake.rows(f"select sum(score) as n from scores where {condition}", values) == [{"n": 10 * n_files}]
-        assert Counter(operation for operation, _ in requests) == {"list": 1, "get_object": n_files}
+        # Two more ask whether a session moved meanwhile.
+        assert Counter(operation for operation, _ in requests) == {"list": 1, "get_object": n_files + 2}
 
     replies, request = [], Objects._request
     monkeypatch.setattr(Objects, "_request", lambda *given: replies.append(reply := request(*given)) or reply)

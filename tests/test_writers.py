@@ -107,4 +107,8 @@ def test_a_sweep_the_sensor_and_a_backfill_share_a_day(project, judge_server, tm
                 time.sleep(1)
         errors = [each.communicate(timeout=300)[1] for each in (sensor, *commands)]
     assert ([each.returncode for each in (sensor, *commands)], set(statuses(project))) == ([0] * 3, {"SUCCESS"}), errors
-    assert (content(project.lake), len(judge_server.requests)) == (content(clean.lake), 2 * n_calls)
+    # An alert keeps the id and words of the reading that raised it, which is today's if the sensor came first.
+    incidents = "select monitor, day, last_day, status, spells from alerts"
+    assert project.sql(incidents) == clean.sql(incidents)
+    assert content(project.lake) | {"alerts": None} == content(clean.lake) | {"alerts": None}
+    assert len(judge_server.requests) == 2 * n_calls
