@@ -34,7 +34,7 @@ def noted(session):
     return len(session.turns) > 1
 """
 # It has no `__main__` guard.
-SCRIPT = "import eval_pipeline.fan_out.shares as s, eval_pipeline; s.WORTH_SECONDS = 1e-9; eval_pipeline.score('traces')"
+SCRIPT = "import eval_pipeline as e, eval_pipeline.fan_out.shares as s; s.WORTH_SECONDS = 1e-9; e.score('traces')"
 
 
 @pytest.fixture
