@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from eval_pipeline.errors import suggest
+from eval_pipeline.errors import missing_extra, suggest
 from eval_pipeline.settings import SettingError
 
 
@@ -20,6 +20,8 @@ def load(reference: str, folder: Path) -> Any:
     try:
         module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "strands_evals":
+            raise SettingError(str(missing_extra("strands-evals", f"'{module_name}'"))) from None
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             raise SettingError(
                 f"there is no module '{module_name}' in {folder} or among the installed packages."

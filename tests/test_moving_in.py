@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -258,6 +259,13 @@ def test_the_reasons_of_a_users_evaluator_class_are_masked(project):
     project.configure(redact=True).write("a.jsonl", turn())
     (reason,) = ep.score("traces", evaluators=[Tells]).reason
     assert reason == ep.redact("Checked for ann@shop.example") != "Checked for ann@shop.example"
+
+
+def test_a_users_evaluator_class_names_the_extra_that_it_needs(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "strands_evals", None)
+    Path("mine.py").write_text("import strands_evals")
+    result = project.configure(evaluators=["mine:Mine"]).cli("check")
+    assert (result.code, "pip install 'eval-pipeline[strands-evals]'" in result.out + result.err) == (2, True)
 
 
 def test_the_manuals_configurations_are_valid(project):

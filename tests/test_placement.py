@@ -215,3 +215,4 @@ def test_one_session_that_cannot_be_mapped_does_not_stop_its_day(project):
     result = project.cli("score", project.write("a.jsonl", overflowing + lines(deep.spans)))
     assert (result.code, "The session 'bad' could not be read" in result.err) == (0, True)
     assert project.sql("select session_id, n_turns from sessions order by all") == [("bad", 0), ("deep", 1)]
+    assert project.sql("select distinct status from scores where session_id = 'bad'") == [("unknown",)]

@@ -11,6 +11,7 @@ import numpy as np
 
 from eval_pipeline.config import Config
 from eval_pipeline.diagnosis.similar import BY_WORDS, Likeness, content_words
+from eval_pipeline.errors import missing_extra
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.settings import SettingError
 from eval_pipeline.user_code import describe
@@ -25,7 +26,7 @@ def likeness_of(config: Config) -> Likeness:
     folder = config.folder / Path(name).expanduser()
     with config.using("diagnosis", "embeddings"):
         if find_spec("fastembed") is None:
-            raise SettingError("`embeddings` needs an extra. Install it: pip install 'eval-pipeline[embeddings]'")
+            raise SettingError(str(missing_extra("embeddings", "Clustering by meaning")))
         if not folder.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") != 1):
             raise SettingError(f"'{name}' is neither a folder nor a model's name, such as Xenova/all-MiniLM-L6-v2.")
         if folder.is_dir() and not (folder / "onnx" / "model.onnx").is_file():

@@ -16,7 +16,7 @@ from eval_pipeline.code_version import code_version
 from eval_pipeline.errors import InputError
 from eval_pipeline.evaluators.conditions import Conditions
 from eval_pipeline.evaluators.masks import unless_masks_decide
-from eval_pipeline.evaluators.score import Answer, Parts, Question, Row, Score, as_score, error, not_applicable
+from eval_pipeline.evaluators.score import Answer, Parts, Question, Row, Score, as_score, error, not_applicable, unknown
 from eval_pipeline.fingerprint import fingerprint
 from eval_pipeline.models.settings import ModelChoice, ModelSettings
 from eval_pipeline.settings import SettingError, Settings, Text, validate
@@ -91,6 +91,8 @@ class Evaluator:
 
     def answers(self, session: Session, case: Case | None) -> list[Row]:
         """The turn, seq and answer for each subject. There is always at least one."""
+        if session.unreadable:
+            return [(None, None, unknown("The spans of this session could not be read."))]
         if not session.turns:
             return _no_rows("No span of this session is in a known dialect.")
         if case and case.layers is not None and self.layer not in (*case.layers, "domain"):

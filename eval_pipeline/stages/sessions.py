@@ -225,5 +225,9 @@ def _mapped(
         first = min(spans, key=lambda span: (span.start_time, span.source))
         traces = len({span.trace_id for span in spans})
         return Session(
-            session_id=session_id, start_time=to_datetime(first.start_time), source=first.source, unknown_traces=traces
+            session_id=session_id,
+            start_time=to_datetime(first.start_time),
+            source=first.source,
+            unknown_traces=traces,
+            unreadable=True,
         )

@@ -157,6 +157,8 @@ class Session(_Model, kw_only=True):
     turns: list[Turn] = []
     unknown_traces: int = 0
     """Those of its traces that have no span in a known dialect."""
+    unreadable: bool = False
+    """Its spans could not be put together, so it has no turns."""
 
     @property
     def agent(self) -> str | None:
