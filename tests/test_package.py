@@ -21,6 +21,8 @@ def source_files():
 def test_the_wheel_holds_the_whole_tree(tmp_path):
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, tmp_path / folder, symlinks=True)
+    for link in ("assets", "resources"):  # as in a source archive
+        (tmp_path / "eval_pipeline" / link).unlink()
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path)
     build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
